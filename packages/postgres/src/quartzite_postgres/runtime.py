@@ -71,6 +71,8 @@ class _DirectSession:
 
     selector: selectors.BaseSelector
     settings: str | None = None
+    autocommits: TransactionOptions | None = None
+    """The options of its last use, if that needed no transaction."""
     used_at: float = 0.0
 
     def may_autocommit(self, options: TransactionOptions) -> bool:
@@ -167,6 +169,7 @@ class PostgresRuntime(Runtime):
             return
         raw: Any = connection.connection.driver_connection
         settings = _settings(options, local=False) + ("" if options.idle_timeout else _RESET_IDLE)
+        session.autocommits = None
         if session.settings != settings:
             raw.autocommit = True
             with connection.begin():
@@ -176,6 +179,7 @@ class PostgresRuntime(Runtime):
         if raw.autocommit != autocommit:
             raw.autocommit = autocommit
         if autocommit:
+            session.autocommits = options
             yield True
         else:
             with connection.begin():
@@ -184,9 +188,10 @@ class PostgresRuntime(Runtime):
 
     def commits_at_once(self, connection: Connection, options: TransactionOptions) -> bool:
         session: _DirectSession | None = connection.info.get(_SESSION)
-        if session is None or session.settings != _settings(options, local=False):
+        if session is None or session.autocommits != options or not session.may_autocommit(options):
             return False
-        return session.may_autocommit(options)
+        session.used_at = time.monotonic()
+        return True
 
     def join_transaction(self, connection: Connection) -> bool:
         return not getattr(connection.connection.dbapi_connection, "autocommit", False)

@@ -101,6 +101,7 @@ class Scheduler(Registrar):
             self.store.command_timeout,
             WriteCheck(refuse_dotnet_name),
             fan_in.settle_ended,
+            self.store.connection_cache,
         )
         queue = self.store.queue_class(transactions, self._registry)
         node_id = None if node_id is None else check_name(node_id, "node id", MAX_LABEL)

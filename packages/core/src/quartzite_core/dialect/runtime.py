@@ -3,11 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, lru_cache
 from importlib.metadata import entry_points
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from sqlalchemy import (
     ColumnElement,
@@ -54,8 +53,7 @@ class ErrorKind(Enum):
     """The database rejects the statement or one of its rows."""
 
 
-@dataclass(frozen=True)
-class TransactionOptions:
+class TransactionOptions(NamedTuple):
     write: bool
     timeout: float | None
     """Seconds that one statement may take, waiting for locks included."""
@@ -114,7 +112,7 @@ class Runtime(ABC):
         """
 
     def commits_at_once(self, connection: Connection, options: TransactionOptions) -> bool:
-        """Whether `transaction` would now send nothing but the work's own statement."""
+        """Whether the work's one statement can be sent as it is, without `transaction`."""
         return False
 
     def prepare_session(self, driver_connection: Any, info: dict[Any, Any]) -> None:

@@ -22,7 +22,7 @@ class Timer:
     seconds: float
     action: Callable[[], object]
     number: int
-    deadline: float = 0.0
+    deadline: float
 
     def restart(self) -> None:
         self.deadline = time.monotonic() + self.seconds
@@ -35,7 +35,8 @@ class Timers:
         after_fork(self)
 
     def forked(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._timers: dict[int, Timer] = {}
         self._deadlines: list[tuple[float, int]] = []
         """A heap with each timer's number. A timer may have been cancelled or restarted since."""
@@ -44,9 +45,8 @@ class Timers:
 
     def start(self, seconds: float, action: Callable[[], object]) -> Timer:
         """The action must not block. It never runs once `cancel` has returned."""
-        timer = Timer(seconds, action, next(_numbers))
-        timer.restart()
-        with self._changed:
+        timer = Timer(seconds, action, next(_numbers), time.monotonic() + seconds)
+        with self._lock:
             if not self._has_thread:
                 threading.Thread(target=self._run, name=self._name, daemon=True).start()
                 self._has_thread = True
@@ -59,11 +59,11 @@ class Timers:
         return timer
 
     def cancel(self, timer: Timer) -> None:
-        with self._changed:
+        with self._lock:
             self._timers.pop(timer.number, None)
 
     def _run(self) -> None:
-        with self._changed:
+        with self._lock:
             while True:
                 while self._deadlines and self._deadlines[0][0] <= time.monotonic():
                     self._expire(heapq.heappop(self._deadlines)[1])

@@ -17,6 +17,7 @@ class NodeConnections:
         self.check_in_turns = Turns(usual=2, patience=0.1)
         self.for_work = pools.new(self.work_turns.usual)
         self.for_check_ins = pools.new(self.check_in_turns.usual)
+        self.claim_cache, self.completion_cache = pools.cache("claims"), pools.cache("completions")
         self.notifications = NotificationListener(pools, pools.engine_on(self.for_work, {}))
 
     @classmethod
@@ -36,6 +37,7 @@ class NodeConnections:
                 return
             del _in_use.by_pools[self._pools]
         self.notifications.close()
+        self._pools.empty_caches()
         self._pools.release(self.for_work)
         self._pools.release(self.for_check_ins)
 

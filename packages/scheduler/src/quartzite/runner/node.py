@@ -48,9 +48,11 @@ class Node:
             engine=store.engine_on(connections.for_work),
             turns=connections.work_turns,
             idle_timeout=max(1.0, settings.check_in_window),
+            connection_cache=None,
         )
-        queue = queue.on(transactions)
-        self._completer = Completer(state, queue, lambda held: self._dispatcher.freed(held))
+        claims = queue.on(replace(transactions, connection_cache=connections.claim_cache))
+        completions = queue.on(replace(transactions, connection_cache=connections.completion_cache))
+        self._completer = Completer(state, completions, lambda held: self._dispatcher.freed(held))
         self._workers = Workers(
             state,
             children,
@@ -61,7 +63,7 @@ class Node:
         )
         self._dispatcher: Dispatcher = Dispatcher(
             state,
-            queue,
+            claims,
             self._workers,
             lambda keys: self._maintenance.triggers_finished(keys),
         )

@@ -8,21 +8,22 @@ from sqlalchemy import Connection, Engine
 class ConnectionCache:
     """Checking a connection out and in takes a tenth of a single enqueue, and this skips that.
 
-    It is used only on a pool of our own, never on an application's.
+    A statement that stays on one connection is also planned only once. The cache is used only on a
+    pool of our own, never on an application's.
     """
 
     def __init__(self) -> None:
         self._kept: list[Connection] = []
         self._inherited: list[Connection] = []
 
-    def take(self, engine: Engine) -> Connection:
-        return self.take_kept(engine) or engine.connect()
-
-    def take_kept(self, engine: Engine) -> Connection | None:
-        with suppress(IndexError):
-            if (kept := self._kept.pop()).engine is engine:
-                return kept
-            kept.close()  # It was another store's, on the same pool.
+    def take(self, engine: Engine) -> Connection | None:
+        try:
+            kept = self._kept.pop()
+        except IndexError:
+            return None
+        if kept.engine is engine:
+            return kept
+        kept.close()  # It was another store's, on the same pool.
         return None
 
     def keep(self, connection: Connection) -> None:

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
-from typing import TypeVar
+from functools import cached_property, partial
+from itertools import product
+from typing import NoReturn, TypeVar
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError, StatementError
@@ -19,6 +20,7 @@ from quartzite.model.settings import Settings
 from quartzite.process.forks import notice_fork
 from quartzite.process.timers import Timer, timers
 from quartzite.schema.installation import REQUIRED, Parts
+from quartzite.store.db.connection_cache import ConnectionCache
 from quartzite.store.db.driver_errors import scrub
 from quartzite.store.db.store import Store
 from quartzite.store.db.transaction import Transaction
@@ -57,6 +59,7 @@ class TransactionManager:
     write_check: WriteCheck
     settle_fan_ins: Work[None]
     """Follows work that has ended a parent, and leaves in `tx.fan_ins` those that still wait."""
+    connection_cache: ConnectionCache | None
     idle_timeout: float | None = None
     parts: Parts = REQUIRED
     """The tables that the work uses, besides the history's."""
@@ -91,11 +94,24 @@ class TransactionManager:
     def _needs(self) -> Parts:
         return self.parts | {"history"} if self.history else self.parts
 
+    def _options(self, write: bool, **kind: bool) -> TransactionOptions:
+        timeout = self.timeout or None
+        return TransactionOptions(write, timeout, self.idle_timeout or timeout, **kind)
+
+    @cached_property
+    def _write_options(self) -> dict[tuple[bool, bool], TransactionOptions]:
+        return {
+            (single, again): self._options(True, single_statement=single, idempotent=again)
+            for single, again in product((False, True), repeat=2)
+        }
+
     def read(self, work: Work[Returned], *, by_index: bool = False) -> Returned:
         notice_fork()
-        return self._retrying(
-            work, write=False, by_index=by_index, single_statement=True, idempotent=True
-        )
+        self.store.ensure_schema(needs=self._needs)
+        if self.engine is self.store.working_engine and self.connection_cache is not None:
+            self.store.pools.renew_for_reading(self.engine)
+        options = self._options(False, by_index=by_index, single_statement=True, idempotent=True)
+        return self._attempts(work, options)
 
     def write(
         self,
@@ -125,13 +141,8 @@ class TransactionManager:
                     return self._joined(work, connection, single_statement)
         if not self.write_check.passed:
             self._check_may_write()
-        return self._retrying(
-            work,
-            write=True,
-            by_index=True,
-            single_statement=single_statement,
-            idempotent=idempotent,
-        )
+        self.store.ensure_schema(needs=self._needs, write=True)
+        return self._attempts(work, self._write_options[single_statement, idempotent])
 
     def write_if_ready(self, work: Work[Returned]) -> Returned | None:
         """Write a single statement, if nothing else has to be waited for, not even a connection.
@@ -139,17 +150,12 @@ class TransactionManager:
         None means that nothing was written, and that `write` is to do it.
         """
         notice_fork()
-        cache = self.store.connection_cache if self.engine is self.store.working_engine else None
+        options = self._write_options[True, False]
         checked = self.write_check.passed and self.clock.skew() == 0
-        if cache is None or not checked or (connection := cache.take_kept(self.engine)) is None:
-            return None
-        timeouts = self.timeout or None, self.idle_timeout
-        options = _options(*timeouts, write=True, by_index=True, single_statement=True)
-        if not self.store.runtime.commits_at_once(connection, options):
-            cache.keep(connection)
+        if not checked or (connection := self._ready_connection(options)) is None:
             return None
         try:
-            answer, tx = self._transaction(work, options, connection)
+            answer, tx = self._at_once(work, options, connection)
         except StoreError as error:
             if error.failure not in _RETRIES:
                 raise
@@ -201,16 +207,13 @@ class TransactionManager:
             raise
 
     def _classify(self, error: DBAPIError, engine: Engine) -> ErrorKind:
-        """Tell an error's kind, and see that read-only connections are not used again."""
+        """Tell an error's kind, and see that connections with the same fault are not used again."""
         failure = self.store.runtime.classify(error)
         if failure is ErrorKind.READ_ONLY:
             self.store.pools.discard_read_only(engine)
+        if failure is ErrorKind.READ_ONLY or error.connection_invalidated:
+            self.store.pools.empty_caches()
         return failure
-
-    def _retrying(self, work: Work[Returned], **kind: bool) -> Returned:
-        self.store.ensure_schema(needs=self._needs, write=kind["write"])
-        options = _options(self.timeout or None, self.idle_timeout, **kind)
-        return self._attempts(work, options)
 
     def _aside(self, work: Work[Returned], *, write: bool) -> Returned:
         """The caller's transaction may hold what a write needs, so that does not wait for long."""
@@ -220,8 +223,9 @@ class TransactionManager:
         engine = store.engine_on(store.pools.new()) if write else store.side_engine
         timeout = self.brief.timeout if write else self.timeout
         try:
-            own = replace(self, engine=engine, timeout=timeout, turns=None)
-            return own._attempts(work, _options(timeout or None, self.timeout or None, write=write))
+            own = replace(self, engine=engine, timeout=timeout, turns=None, connection_cache=None)
+            options = TransactionOptions(write, timeout or None, self.timeout or None)
+            return own._attempts(work, options)
         finally:
             if write:
                 store.pools.release(engine.pool)
@@ -232,7 +236,10 @@ class TransactionManager:
         retries = 0
         while True:
             try:
-                answer, tx = self._transaction(work, options)
+                if (ready := self._ready_connection(options)) is not None:
+                    answer, tx = self._at_once(work, options, ready)
+                else:
+                    answer, tx = self._transaction(work, options)
             except StoreError as error:
                 if retries >= _RETRIES.get(error.failure, 0):
                     raise
@@ -251,30 +258,46 @@ class TransactionManager:
             tx.never_wait()
             tx.fan_ins |= fan_ins
 
-        options = _options(self.timeout or None, self.idle_timeout, write=True, by_index=True)
+        options = self._options(True)
         with suppress(StoreError):  # The work itself has committed, and the sweep looks too.
             self._attempts(work, options, looks_again=False)
 
-    def _transaction(
-        self, work: Work[Returned], options: TransactionOptions, taken: Connection | None = None
+    def _ready_connection(self, options: TransactionOptions) -> Connection | None:
+        """Take the cached connection, if the work's one statement can be sent on it at once."""
+        cache = self.connection_cache
+        if cache is None or (connection := cache.take(self.engine)) is None:
+            return None
+        if self.store.runtime.commits_at_once(connection, options):
+            return connection
+        cache.keep(connection)
+        return None
+
+    def _at_once(
+        self, work: Work[Returned], options: TransactionOptions, connection: Connection
     ) -> tuple[Returned, Transaction]:
-        store, committing = self.store, False
+        generation, unrelated = self.store.pools.generation, sys.exception()
+        watchdog, succeeded = None, False
+        try:
+            watchdog = self._watch(connection)
+            done, succeeded = self._work(work, connection, watchdog, single_statement=True), True
+        except StatementError as error:
+            self._raise(error, unrelated, in_doubt=not options.idempotent)
+        finally:
+            self._release(connection, watchdog, generation if succeeded else None)
+        return done
+
+    def _transaction(
+        self, work: Work[Returned], options: TransactionOptions
+    ) -> tuple[Returned, Transaction]:
+        store, cache, committing = self.store, self.connection_cache, False
         generation, unrelated = store.pools.generation, sys.exception()
-        connection_cache = store.connection_cache if self.engine is store.working_engine else None
-        if connection_cache is not None and not options.write:
-            store.pools.renew_for_reading(self.engine)
         try:
             with (
                 store.write_lock.hold(write=options.write, timeout=self.timeout),
                 _AT_ONCE if self.turns is None else self.turns.take(store.command_timeout),
             ):
-                connection = taken or (
-                    self.engine.connect()
-                    if connection_cache is None
-                    else connection_cache.take(self.engine)
-                )
-                watchdog: Timer | None = None
-                release: Callable[[Connection], None] = Connection.close
+                connection = (cache and cache.take(self.engine)) or self.engine.connect()
+                watchdog, reusable = None, False
                 try:
                     watchdog = self._watch(connection)
                     with store.runtime.transaction(connection, options) as commits_at_once:
@@ -283,35 +306,44 @@ class TransactionManager:
                             work, connection, watchdog, single_statement=options.single_statement
                         )
                         committing = True
-                    if (
-                        connection_cache is not None
-                        and commits_at_once
-                        and generation == store.pools.generation
-                    ):
-                        release = connection_cache.keep
+                    reusable = bool(commits_at_once)
                 finally:
-                    if watchdog is not None:
-                        timers.cancel(watchdog)
-                    release(connection)
+                    self._release(connection, watchdog, generation if reusable else None)
                 return done
-        except DBAPIError as error:
-            failure = self._classify(error, self.engine)
-            scrub(error, unrelated)
-            cause = describe_error(error, self.engine.url)
-            if committing and error.connection_invalidated and not options.idempotent:
-                raise StoreError(
-                    f"The connection was lost during a commit ({cause}), so the change may or may "
-                    "not be stored. Check before you repeat it."
-                ) from error
-            raise StoreError(f"{_ERROR_MESSAGES[failure]}: {cause}", failure) from error
         except StatementError as error:
-            scrub(error, unrelated)
-            raise
+            self._raise(error, unrelated, in_doubt=committing and not options.idempotent)
         except PoolTimeoutError as error:
             raise StoreError(
                 "The engine's pool has no free connection. Enlarge it; or, inside a transaction, "
                 "pass that to enqueue with using(connection=...)."
             ) from error
+
+    def _release(
+        self, connection: Connection, watchdog: Timer | None, generation: int | None
+    ) -> None:
+        """A connection is cached only if it is given the pools' present generation."""
+        if watchdog is not None:
+            timers.cancel(watchdog)
+        if self.connection_cache is not None and generation == self.store.pools.generation:
+            self.connection_cache.keep(connection)
+        else:
+            connection.close()
+
+    def _raise(
+        self, error: StatementError, unrelated: BaseException | None, *, in_doubt: bool
+    ) -> NoReturn:
+        if not isinstance(error, DBAPIError):
+            scrub(error, unrelated)
+            raise error
+        failure = self._classify(error, self.engine)
+        scrub(error, unrelated)
+        cause = describe_error(error, self.engine.url)
+        if in_doubt and error.connection_invalidated:
+            raise StoreError(
+                f"The connection was lost during a commit ({cause}), so the change may or may "
+                "not be stored. Check before you repeat it."
+            ) from error
+        raise StoreError(f"{_ERROR_MESSAGES[failure]}: {cause}", failure) from error
 
     def _watch(self, connection: Connection) -> Timer | None:
         """Abort the connection from here if the server or the network hangs past the timeout."""
@@ -347,11 +379,6 @@ class TransactionManager:
             payload = f"{tx.wake}{self.store.address.suffix}"
             self.store.runtime.notify(tx.connection, channel, payload)
         return answer, tx
-
-
-@cache
-def _options(timeout: float | None, idle_timeout: float | None, **kind: bool) -> TransactionOptions:
-    return TransactionOptions(timeout=timeout, idle_timeout=idle_timeout or timeout, **kind)
 
 
 @contextmanager

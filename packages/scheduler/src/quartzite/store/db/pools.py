@@ -34,7 +34,7 @@ class Pools:
         self._in_memory = self._backend.is_in_memory(engine)
         self.generation = 0
         """This grows whenever all connections are to be replaced."""
-        self.connection_cache = ConnectionCache()
+        self._caches: dict[str, ConnectionCache] = {}
         self._reconnected_at = -math.inf
         self._renewed_at = time.monotonic()
         self._named: dict[str, Pool] = {}
@@ -59,6 +59,13 @@ class Pools:
 
     def named(self, purpose: str) -> Pool:
         return self._named.get(purpose) or self._named.setdefault(purpose, self.new())
+
+    def cache(self, purpose: str) -> ConnectionCache:
+        return self._caches.setdefault(purpose, ConnectionCache())
+
+    def empty_caches(self) -> None:
+        for cache in list(self._caches.values()):
+            cache.close()
 
     def engine_on(self, pool: Pool, options: Mapping[str, Any]) -> Engine:
         """Never dispose of it, which would give it a pool apart. Call `release` instead."""
@@ -98,7 +105,7 @@ class Pools:
         if time.monotonic() > self._renewed_at + READ_LIFETIME:
             self._renewed_at = time.monotonic()
             expire_connections(engine)
-            self.connection_cache.close()
+            self.empty_caches()
 
     def reconnect(self) -> None:
         """Have every connection replaced before its next use. Work under way goes on."""
@@ -108,17 +115,18 @@ class Pools:
         self._reconnected_at = time.monotonic()
         for engine in (self._engine, *self._live_engines()):
             expire_connections(engine)
-        self.connection_cache.close()
+        self.empty_caches()
 
     def close(self) -> None:
         """Close what is idle. Another store that needs a connection opens one again."""
-        self.connection_cache.close()
+        self.empty_caches()
         for pool in list(self._named.values()):
             self.release(pool)
 
     def forked(self) -> None:
         """Take new pools. A server's sockets are the parent's, and are left alone."""
-        self.connection_cache.forked()
+        for cache in self._caches.values():
+            cache.forked()
         if self._in_memory:
             return
         self._engine.dispose(close=self.runtime.embedded)

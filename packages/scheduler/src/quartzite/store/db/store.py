@@ -67,7 +67,7 @@ class Store(Installation):
         shares = self.runtime.embedded or not self._owns_engine
         self.working_engine = self.engine if shares else self.engine_on(self.pools.named("work"))
         """For the scheduler's operations. An application's engine is used as it is."""
-        self.connection_cache = None if shares else self.pools.connection_cache
+        self.connection_cache = None if shares else self.pools.cache("work")
         self._checked_limits: dict[str, dict[str, TextLimit]] = {}
         self._limits_made_from: object = None
         self.is_a_copy = False

@@ -86,7 +86,9 @@ class PostgresClaiming(Claiming):
                 return claim
         claim = super()._claim(claimant, capacity)
         if claim.moved or claim.exclusions or claim.not_early:
-            self._expects_plain = was_plain(claim) and time.monotonic() >= self._portable_until
+            self._expects_plain = (
+                was_plain(claim, capacity) and time.monotonic() >= self._portable_until
+            )
         return claim
 
     def _claim_plain(self, claimant: Claimant, capacity: Capacity) -> Claim | None:

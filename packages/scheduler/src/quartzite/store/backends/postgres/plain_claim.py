@@ -50,9 +50,17 @@ _NO_OPTIONS = " AND ".join(
 )
 
 
-def was_plain(claim: Claim) -> bool:
+def _largest_data(capacity: Capacity) -> int:
+    """With no more bytes than this in each trigger and each job, a full claim keeps to its room."""
+    return capacity.room // (2 * capacity.total or 1)
+
+
+def was_plain(claim: Claim, capacity: Capacity) -> bool:
     """Every trigger that a portable claim moved looks like one that the statement would take."""
-    return 0 < len(claim.firings) == claim.moved and all(map(_looks_plain, claim.firings))
+    firings, small = claim.firings, _largest_data(capacity)
+    return 0 < len(firings) == claim.moved and all(
+        firing.size <= small and _looks_plain(firing) for firing in firings
+    )
 
 
 def _looks_plain(firing: ClaimedFiring) -> bool:
@@ -103,9 +111,9 @@ def claim_plain(
         "most": most,
         "limit": most + whole,
         "free": capacity.free,
-        "room": capacity.room,
+        # psycopg types a number by its size, and each type would have a plan of its own.
+        "small": str(_largest_data(capacity)),
         "stem": claimant.new_id(),
-        "all_groups": ALL_GROUPS,
         "any_group": not limited,
         "no_group": not limited
         or not (settings.limit_trigger_groups or settings.limits.limit_for(None)),
@@ -113,7 +121,7 @@ def claim_plain(
     recovers = tuple((name, job.recover) for name, job in claimant.code.items() if job.concurrent)
     statement = _statement(tx.tables, where, lane.reach, recovers, tx.history)
     summary, *rows = send(tx, statement, parameters)
-    seen, fitting, next_due, writer, fired_rows, job_rows = json.loads(summary[-1])
+    seen, next_due, writer, fired_rows, job_rows = json.loads(summary[-1])
     jobs = {
         (name, group): (Key(name, group), claimant.code[code], data and bytes.fromhex(data))
         for name, group, code, data in job_rows or ()
@@ -131,7 +139,7 @@ def claim_plain(
         limited_as,
         priority,
         row,
-    ) in rows:
+    ), fired_row in zip(rows, (fired_rows or "").split(), strict=True):
         job, definition, data = jobs[job_name, job_group]
         trigger, taken = Key(name, group), firings
         try:
@@ -145,7 +153,7 @@ def claim_plain(
         taken.append(
             ClaimedFiring(
                 id_, definition, job, trigger, arguments, own, data,
-                due, due, due, start, limited_as, definition.recover, row, fired_rows[id_], writer,
+                due, due, due, start, limited_as, definition.recover, row, fired_row, writer,
                 len(stored or b"") + len(data or b""), priority,
             )
         )  # fmt: skip
@@ -160,7 +168,7 @@ def claim_plain(
         more=backlog or seen > len(rows),
         next_due=next_due,
     )
-    return claim, fitting == len(rows), backlog
+    return claim, seen > most or seen == len(rows), backlog
 
 
 @lru_cache(128)
@@ -190,6 +198,7 @@ def _statement(
         order="ORDER BY priority DESC, next_fire_time, trigger_name" if whole else "",
         unless_rivalled="" if whole else rivals,
         no_options=_NO_OPTIONS,
+        all_groups=ALL_GROUPS,
         record=fill("record_misfires") if history else "",
     )
     return text(sql).bindparams(**values)

@@ -3,7 +3,7 @@
         sched_name, entry_id, instance_name, trigger_name, trigger_group, job_name, job_group,
         misfire_time, sched_time, reason
     )
-    SELECT sched_name, entry_id, CAST(:node AS text), trigger_name, trigger_group, job_name,
-        job_group, CAST(:now AS bigint), prev_fire_time, 0
+    SELECT CAST(:sched_name AS text), entry_id, CAST(:node AS text), trigger_name, trigger_group,
+        job_name, job_group, CAST(:now AS bigint), prev_fire_time, 0
     FROM moved WHERE prev_fire_time < CAST(:late AS bigint)
 )
