@@ -8,7 +8,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextvars import Context
-from functools import partial
 from itertools import islice
 
 from quartzite.jobs.firing import FinishedFiring, RunningFiring
@@ -54,6 +53,9 @@ class Workers:
         self._following: dict[str, RunningFiring] = {}
         """Firings that wait for another to end, by that one's id."""
         self._running: set[RunningFiring] = set()
+        self._ready: deque[RunningFiring] = deque()
+        """Of those that count as running, the `def` jobs that no thread has taken yet."""
+        self._threads_coming = 0
         self._prefetch = PrefetchLimit(state.settings.max_ahead)
         self._largest_claim = math.ceil(state.settings.max_ahead / (2 if overlap else 1))
         self._usual_size = 1
@@ -174,31 +176,49 @@ class Workers:
             self._stop_own_loop()
 
     def _fill_workers(self) -> None:
-        for_loop = []
-        while (
-            self._waiting and len(self._running) < self._size and self._try_start(self._waiting[0])
-        ):
-            firing = self._waiting.popleft()
-            self._running.add(firing)
-            if firing.claimed.definition.on_loop:
-                for_loop.append(firing)
+        waiting, for_loop = self._waiting, []
+        while waiting and len(self._running) < self._size:
+            if not waiting[0].claimed.definition.on_loop:
+                self._ready.append(waiting[0])
+            elif self._has_loop():
+                for_loop.append(waiting[0])
+            else:
+                break
+            self._running.add(waiting.popleft())
         if for_loop and self._loop is not None:
             self._loop.call_soon_threadsafe(self._start_tasks, for_loop)
+        self._call_threads()
 
-    def _try_start(self, firing: RunningFiring) -> bool:
-        """Start a `def` job, or have a loop ready. Without a thread, the firing has to wait."""
+    def _call_threads(self) -> None:
+        """Call as many as have begun a job, so that their number doubles while jobs take long.
+
+        One thread runs a batch of short jobs in less time than it takes to wake the others.
+        """
+        ready = self._ready
+        while self._threads_coming < min(len(ready), len(self._running) - len(ready) or 1):
+            try:
+                self._threads.run(self._work)
+            except RuntimeError as error:
+                self._note_shortage(error)
+                while len(ready) > self._threads_coming:
+                    self._running.remove(ready[-1])
+                    self._waiting.appendleft(ready.pop())
+                return
+            self._threads_coming += 1
+
+    def _has_loop(self) -> bool:
         try:
-            if firing.claimed.definition.on_loop:
-                if self._loop is None or self._loop.is_closed():
-                    self._start_own_loop()
-            else:
-                self._threads.run(partial(self._work, firing))
+            if self._loop is None or self._loop.is_closed():
+                self._start_own_loop()
         except RuntimeError as error:
-            if not self._short_of_threads:
-                logger.warning("Jobs wait for a thread (%s). Allow more, or lower workers=.", error)
-            self._short_of_threads = True
+            self._note_shortage(error)
             return False
         return True
+
+    def _note_shortage(self, error: RuntimeError) -> None:
+        if not self._short_of_threads:
+            logger.warning("Jobs wait for a thread (%s). Allow more, or lower workers=.", error)
+        self._short_of_threads = True
 
     def _start_own_loop(self) -> asyncio.AbstractEventLoop:
         self._loop, self._stop_own_loop = start_event_loop()
@@ -229,12 +249,17 @@ class Workers:
             elif firing.started:
                 self._prefetch.note(finished.run_time / TICKS_PER_SECOND)
             unstarted = self._go_on_after(finished) if self._following else ()
-            if self._waiting and self._waiting[0].claimed.definition.on_loop == on_loop:
-                following = self._waiting.popleft()
-                self._running.add(following)
+            waiting, ready = self._waiting, None if on_loop else self._ready
+            if waiting and waiting[0].claimed.definition.on_loop == on_loop:
+                self._running.add(following := waiting.popleft())
+                if ready:
+                    ready.append(following)
+                    following = ready.popleft()
             else:
-                self._fill_workers()
-            wanted = len(self._waiting) <= self._wake_at_or_below
+                following = ready.popleft() if ready else None
+                if waiting:
+                    self._fill_workers()
+            wanted = len(waiting) <= self._wake_at_or_below
             if wanted:
                 self._wake_at_or_below = -1
         self._finished(finished)
@@ -264,7 +289,11 @@ class Workers:
             self._fill_workers()
         self._want_more()
 
-    def _work(self, firing: RunningFiring | None) -> None:
+    def _work(self) -> None:
+        with self._lock:
+            self._threads_coming -= 1
+            firing = self._ready.popleft() if self._ready else None
+            self._call_threads()
         event_loop = self._event_loop
         while firing is not None:
             execution = (
