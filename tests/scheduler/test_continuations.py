@@ -8,6 +8,8 @@ from quartzite import (
     NotFoundError,
     Retry,
 )
+from quartzite.runner import maintenance
+from quartzite.store.queue import lost_parents
 from tests.scheduler.support import at, eventually
 
 ENDINGS = ["success", "failure", "cancellation", "veto"]
@@ -129,13 +131,23 @@ def test_orphans(cluster, scheduler, clock, step, ran):
     assert ran == ["any", "picky"]
 
 
-def test_the_sweep_settles_orphans_that_another_tool_left(cluster, scheduler, step, ran):
-    step.using(key="p", delay="1h").enqueue("parent")
-    step.using(after="p", when="any").enqueue("any")
-    cluster.delete("simple_triggers", trigger_name="p")
-    cluster.delete("triggers", trigger_name="p")
+def test_sweeps_settle_orphans_that_another_tool_left(cluster, scheduler, step, ran, monkeypatch):
+    """The pages end among one parent's continuations, and among parents of one name."""
+    monkeypatch.setattr(lost_parents, "_PAGE", 2)
+    monkeypatch.setattr(maintenance, "_PAUSE_PER_SECOND_OF_SWEEP", 0)
+    for name, group, count in [("p", "a", 3), ("p", "b", 3), ("p", "c", 1), ("q", "a", 1)]:
+        parent = step.using(key=name, group=group, delay="1h").enqueue("parent")
+        for _ in range(count):
+            step.using(after=parent, when="any").enqueue(name + group)
+    parents = [step.using(key=f"r{n}", delay="1h").enqueue("parent") for n in range(6)]
+    for parent in parents[::2]:
+        step.using(after=[parent], when="any").enqueue(parent.key.name)
+    for name, group in [("p", "b"), ("q", "a"), parents[4].key]:
+        for table in ("simple_triggers", "triggers"):
+            cluster.delete(table, trigger_name=name, trigger_group=group)
     with scheduler:
-        assert eventually(lambda: ran) == ["any"]
+        eventually(lambda: len(ran) == 5)
+    assert sorted(ran) == ["pb", "pb", "pb", "qa", "r4"]
 
 
 def test_released_into_a_paused_group(scheduler, clock, step, ran):

@@ -1,6 +1,7 @@
 """A node's work does not read through a backlog that is all of one job, group and state."""
 
 import itertools
+from functools import partial
 
 import pytest
 from sqlalchemy import text
@@ -8,7 +9,7 @@ from sqlalchemy import text
 from quartzite import Every, GroupLimit, JobContext
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.codes import Ending
-from quartzite.store.queue import claims, ration, sweeps
+from quartzite.store.queue import claims, lost_parents, ration
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.completions import complete
 from quartzite.store.queue.due import Claimant
@@ -236,14 +237,22 @@ def test_settling_reads_no_continuations_of_other_parents(postgres_cluster, anal
 
 
 @pytest.mark.own_tables
-def test_the_search_for_orphans_looks_each_parent_up_even_without_statistics(postgres_cluster):
+@pytest.mark.parametrize("analyzed", [False, True])
+def test_a_sweep_looks_for_one_page_of_lost_parents(postgres_cluster, analyzed, monkeypatch):
+    monkeypatch.setattr(lost_parents, "_PAGE", 20)
     cluster, scheduler = postgres_cluster, postgres_cluster.node()
     later = scheduler.job(lambda: None, name="job").using(delay="1d")
-    later.enqueue_many([{}] * 300)
-    later.using(after=later.enqueue()).enqueue_many([{}] * 300)
-    before = rows_read(cluster, scheduler)
-    assert scheduler._transactions.read(sweeps.orphans, by_index=True) == []
-    assert rows_read(cluster, scheduler) - before < 3000
+    later.using(after=later.enqueue_many([{}] * 500)).enqueue()
+    later.using(after=later.using(key="0").enqueue()).enqueue_many([{}] * 500)
+    later.using(after=later.enqueue()).enqueue_many([{}] * 500)
+    if analyzed:
+        cluster.database.execute("ANALYZE")
+    before, cursor = rows_read(cluster, scheduler, counter=ENTRIES), lost_parents.Cursor()
+    for _ in range(2):
+        search = partial(lost_parents.search, cursor=cursor)
+        orphans, fan_ins, cursor = scheduler._transactions.read(search, by_index=True)
+        assert (orphans, fan_ins) == ([], set())
+    assert rows_read(cluster, scheduler, counter=ENTRIES) - before < 250
 
 
 @pytest.mark.own_tables

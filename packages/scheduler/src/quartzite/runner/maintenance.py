@@ -19,7 +19,7 @@ from quartzite.runner.workers import Workers
 from quartzite.store.admin import retention
 from quartzite.store.db.held_rows import RowHeldError, except_held
 from quartzite.store.db.manager import TransactionManager
-from quartzite.store.queue import cluster, fan_in, firings, rates, sweeps
+from quartzite.store.queue import cluster, fan_in, firings, lost_parents, rates, sweeps
 from quartzite_core.errors import QuartziteError
 from quartzite_core.util.iterables import batched
 
@@ -29,6 +29,7 @@ _WATCH_INTERVAL = 1.0
 _RENAME_INTERVAL = 2.0
 _SWEEP_BATCH = 500
 _CHECK_INS_PER_SWEEP = 8
+_PAUSE_PER_SECOND_OF_SWEEP = 50
 _CLEAN_UP_INTERVAL = 60.0
 _CLEAN_UP_INTERVAL_WHEN_BUSY = 5.0
 _PAUSE_AFTER_FAILURE = 1.0
@@ -85,6 +86,7 @@ class Maintenance:
         self._next_clean_up = _CLEAN_UP_INTERVAL
         self._written_progress: dict[RunningFiring, tuple[int, str | None]] = {}
         self._undeletable: set[Key] = set()
+        self._cursor = lost_parents.Cursor()
         self._expired: list[retention.ExpiredRows] = []
 
     def peer_failed(self, silence: int) -> None:
@@ -161,27 +163,35 @@ class Maintenance:
             except_held([row.entry_id for row in fired], take_over)
 
     def sweep(self) -> float:
+        """While the search for lost parents has pages left, the next sweep comes sooner."""
+        began = time.monotonic()
         vanished, stranded = self._transactions.read(
             lambda tx: (cluster.vanished_nodes(tx), sweeps.stranded(tx))
         )
-        stranded += self._transactions.read(sweeps.orphans, by_index=True)
+        search = partial(lost_parents.search, cursor=self._cursor)
+        page = self._transactions.read(search, by_index=True)
+        self._cursor = page.next
+        stranded += page.orphans
         self._recover([node for node in vanished if node != self._state.node], 0)
         self._undeletable.intersection_update(stranded)
         keys = [key for key in stranded if key not in self._undeletable]
         for batch in batched(keys, _SWEEP_BATCH):
             except_held(batch, self._free)
-        held = False
-        for id_ in self._transactions.read(fan_in.to_sweep, by_index=True):
+        wait = self._sweep_interval
+        unsettled = partial(fan_in.to_sweep, with_lost_parent=page.fan_ins)
+        for id_ in self._transactions.read(unsettled, by_index=True):
             try:
                 self._transactions.write(partial(fan_in.sweep, id_=id_))
             except RowHeldError:
-                held = True
+                wait = min(wait, _PAUSE_WHILE_HELD_UP)
         self._dispatcher.reconcile_soon()
         if self._transactions.read(rates.has_expired_logs):
             self._transactions.write(rates.delete_expired_logs)
         if vanished:
             return _PAUSE_AFTER_FAILURE  # Come back for their finished or locked triggers.
-        return min(self._sweep_interval, _PAUSE_WHILE_HELD_UP) if held else self._sweep_interval
+        if any(page.next):
+            return min(wait, (time.monotonic() - began) * _PAUSE_PER_SECOND_OF_SWEEP)
+        return wait
 
     def _review(self) -> float:
         self._deployment.review(self._transactions)

@@ -168,12 +168,12 @@ def progress(tx: Transaction, id_: str) -> tuple[int, int] | None:
     return total - found.get(PENDING, (0,))[0], total
 
 
-def to_sweep(tx: Transaction) -> list[str]:
-    """The fan-ins that were overlooked, have lost a parent, or have no failure left to retry.
+def to_sweep(tx: Transaction, with_lost_parent: set[str]) -> list[str]:
+    """Those fan-ins, and the ones that were overlooked or have no failure left to retry.
 
     Read them `by_index`. Ranges and orders then leave PostgreSQL one index for each lookup.
     """
-    table, triggers, failures = tx.tables.py_parents, tx.tables.triggers, tx.tables.py_failures
+    table, failures = tx.tables.py_parents, tx.tables.py_failures
     own, others = table.c, table.alias("others").c
 
     def none(first: ColumnElement[str], value: ColumnElement[str], *more: Any) -> Any:
@@ -182,8 +182,6 @@ def to_sweep(tx: Transaction) -> list[str]:
 
     same_scheduler = others.sched_name == own.sched_name
     overlooked = none(others.fan_in_id, own.fan_in_id, same_scheduler, others.ending == PENDING)
-    in_its_group = tx.where(triggers), triggers.c.trigger_group == own.trigger_group
-    vanished = none(triggers.c.trigger_name, own.trigger_name, *in_its_group)
     discarded = none(failures.c.failure_id, own.failure_id, tx.where(failures))
 
     def ids(*conditions: ColumnElement[bool]) -> set[str]:
@@ -192,7 +190,7 @@ def to_sweep(tx: Transaction) -> list[str]:
 
     if not (heads := ids(own.ending < PENDING)):
         return []
-    found = ids(own.ending == OPEN, overlooked) | ids(own.ending == PENDING, vanished)
+    found = ids(own.ending == OPEN, overlooked) | with_lost_parent
     if shelved := ids(own.ending == SHELVED):
         found |= shelved - ids(own.failure_id.is_not(None), ~discarded)
     return sorted(found & heads)

@@ -111,14 +111,14 @@ def drop_unused_jobs(tx: Transaction, keys: Collection[Key]) -> None:
             tx.change(jobs.delete().where(*unused))
 
 
-def _children(tx: Transaction, parents: Collection[Key]) -> list[Key]:
+def children_of(tx: Transaction, parents: Collection[Key]) -> list[Key]:
     return [*map(key_of, tx.fetch(tx.tables.triggers, PARENT, parents, TRIGGER, state=AWAITING))]
 
 
 def continuations_of(tx: Transaction, parents: Collection[Key]) -> list[AnyRow]:
     """Lock the triggers that wait on these locked ones."""
     wanted = set(parents)
-    locked = lock_triggers(tx, _children(tx, wanted)).values()
+    locked = lock_triggers(tx, children_of(tx, wanted)).values()
     return [row for row in locked if row.trigger_state == AWAITING and parent_of(row) in wanted]
 
 
@@ -155,7 +155,7 @@ def _descendants(tx: Transaction, parents: Collection[Key]) -> list[Key]:
     """Every trigger that waits on these, directly or not, each after its parent."""
     found: dict[Key, None] = {}
     while parents:
-        parents = [key for key in _children(tx, parents) if key not in found]
+        parents = [key for key in children_of(tx, parents) if key not in found]
         found |= dict.fromkeys(parents)
     return list(found)
 

@@ -6,7 +6,7 @@ from sqlalchemy import exists, or_, select
 
 from quartzite.model import codes, job_data
 from quartzite.model.keys import FAN_IN_GROUP, Key
-from quartzite.store.db.batches import TRIGGER, in_state
+from quartzite.store.db.batches import TRIGGER
 from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers, parent_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.key_order import with_firings
@@ -36,28 +36,6 @@ def stranded(tx: Transaction) -> list[Key]:
         for row in tx.rows(query.where(*some, ~firing), RowLock.READ_PAST)
     ]
     return [key_of(row) for row in idle if not _stays(row.trigger_state, row.job_data)]
-
-
-def orphans(tx: Transaction) -> list[Key]:
-    """Continuations that wait on a trigger that is gone. Read them `by_index`.
-
-    The range and the orders then leave PostgreSQL one index for each side. With stale statistics,
-    it would otherwise scan the table for each continuation.
-    """
-    triggers = tx.tables.triggers
-    t, parents = triggers.c, triggers.alias("parents").c
-    parent = select(parents.trigger_name).where(
-        parents.sched_name == t.sched_name,
-        parents.trigger_name.between(t.continues_trigger_name, t.continues_trigger_name),
-        parents.trigger_group == t.continues_trigger_group,
-    )
-    query = select(t.trigger_name, t.trigger_group).where(
-        tx.where(triggers),
-        *in_state(triggers, codes.AWAITING),
-        or_(t.continues_trigger_group.is_(None), t.continues_trigger_group != FAN_IN_GROUP),
-        parent.order_by(parents.trigger_name).limit(1).scalar_subquery().is_(None),
-    )
-    return [*map(key_of, tx.rows(query.order_by(t.continues_trigger_name), RowLock.READ_PAST))]
 
 
 def free(tx: Transaction, keys: Collection[Key]) -> None:
