@@ -10,25 +10,35 @@ from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.clock import Clock
 from quartzite.model.codes import Ending
 from quartzite.model.errors import StoreError
-from quartzite.store.queue import claiming, floods, floor, ration
+from quartzite.store.queue import claiming, floods, floor, look_ahead, ration
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from tests.scheduler.support import at, eventually, queue_of, ticks
-from tests.scheduler.test_lines import ONE, ORDERED, calls, in_line, register
+from tests.scheduler.test_lines import NO_SKIPPING, ONE, ORDERED, calls, in_line, register
 from tests.scheduler.test_postgres_backlog import ENTRIES, rows_read
-from tests.support.variants import first_on_every_engine
+from tests.support.selection import ENGINES
+from tests.support.variants import first_on_every_engine, on_one_engine
 
 FLOOD = 120
+NOTE = floods.Floods.note
+
+
+def flood_at(monkeypatch, count):
+    for module in (floods, look_ahead):
+        monkeypatch.setattr(module, "FLOOD", count)
 
 
 @pytest.fixture(autouse=True)
 def _small_floods(monkeypatch):
     """Every claim counts as taking the same time, so that the two kinds alternate."""
-    note = floods.Floods.note
     monkeypatch.setattr(
-        floods.Floods, "note", lambda x, claim, _, **kind: note(x, claim, 1, **kind)
+        floods.Floods, "note", lambda x, claim, _, **kind: NOTE(x, claim, 1, **kind)
     )
-    monkeypatch.setattr(floods, "_FLOOD", 10)
+    flood_at(monkeypatch, 5)
+    monkeypatch.setattr(floods, "_PAUSE_PER_SECOND", 0)
+    monkeypatch.setattr(floods, "_PAUSE_PER_SECOND_IN_VAIN", 0)
+    monkeypatch.setattr(look_ahead, "_READ_AT_ONCE", FLOOD // 2)
+    monkeypatch.setattr(look_ahead, "_MOVED_AT_ONCE", 6)
     monkeypatch.setattr(claiming, "_MOST_SET_ASIDE", 5)
     monkeypatch.setattr(floor, "_QUICK", -1)
     monkeypatch.setattr(ration, "_PAUSE_PER_SECOND", 10**9)
@@ -78,6 +88,78 @@ def test_another_tenants_job_passes_a_flood(cluster, limits, flooding, options):
     eventually(lambda: not node.claim().more)
     assert cluster.rows("triggers", trigger_state="WAITING") == []
     assert not node.claim().more
+
+
+@first_on_every_engine(["mixed"], in_succession=(False,), mixed=(True,))
+def test_many_floods_are_passed_at_once_and_each_has_its_first_job_started(cluster, mixed):
+    scheduler = cluster.node(limits=ONE)
+    job, flood = register([scheduler], lambda tenant, n: None), calls("abcdef", FLOOD // 6)
+    job.using(at=at(seconds=-9)).enqueue_many(sorted(flood, key=lambda x: mixed and x["n"]))
+    job.enqueue("small", 0)
+    node = ByHand(scheduler)
+
+    fired = [*node.claim_until("small"), *node.claim().firings]
+
+    assert sorted((x.arguments["tenant"], x.arguments["n"]) for x in fired) == [
+        (tenant, 0) for tenant in [*"abcdef", "small"]
+    ]
+    assert len(in_line(cluster)) < FLOOD / 2
+
+
+def test_a_second_flood_keeps_running_while_the_first_is_set_aside(cluster):
+    scheduler = cluster.node(limits=ORDERED)
+    job = register([scheduler], lambda tenant, n: None)
+    job.using(at=at(seconds=-9)).enqueue_many(calls("a", 2 * FLOOD))
+    job.enqueue_many(calls("b", 20))
+    node, ran = ByHand(scheduler), []
+
+    while len(ran) < 20:
+        fired = [each for each in node.claim_until("b") if each.arguments["tenant"] == "b"]
+        ran += [each.arguments["n"] for each in fired]
+        node.complete(fired)
+
+    assert ran == [*range(20)]
+    assert cluster.rows("triggers", trigger_state="WAITING", execution_group="t:a")
+
+
+@pytest.mark.parametrize("server", [e for e in ENGINES if e not in NO_SKIPPING], indirect=True)
+def test_no_part_of_a_flood_joins_its_line_ahead_of_a_locked_trigger(cluster):
+    scheduler = cluster.node(limits=ORDERED)
+    job = register([scheduler], lambda tenant, n: None)
+    job.using(at=at(seconds=-9)).enqueue_many(calls("a", FLOOD))
+    first = job.using(key="first", on_conflict="keep", at=at(seconds=-1))
+    first.enqueue("b", "first")
+    job.enqueue_many(calls("b", 10) + calls(["small"], 1))
+    node = ByHand(scheduler)
+
+    with scheduler.transaction() as connection:
+        first.using(connection=connection).enqueue("b", "lost")
+        node.claim_until("small")
+        assert {row.execution_group for row in in_line(cluster)} == {"t:a"}
+
+    assert [each.arguments["n"] for each in node.claim_until("b")] == ["first"]
+
+
+@on_one_engine
+def test_a_job_that_has_started_is_followed_by_a_passing_claim(cluster, monkeypatch):
+    """Each ordinary claim takes as long as ten passing ones, which find nothing while it runs."""
+    monkeypatch.setattr(
+        floods.Floods,
+        "note",
+        lambda x, claim, _, *, passing: NOTE(x, claim, 1 if passing else 10, passing=passing),
+    )
+    scheduler = cluster.node(limits=ORDERED)
+    job = register([scheduler], lambda tenant, n: None)
+    job.using(at=at(seconds=-9)).enqueue_many(calls("a", FLOOD))
+    job.enqueue_many(calls("b", 2))
+    node = ByHand(scheduler)
+    running, before = node.claim_until("b")[-1:], len(in_line(cluster))
+
+    assert not any(node.claim().firings for _ in range(3))
+    node.complete(running)
+    node.claim_until("b")
+
+    assert len(in_line(cluster)) == before - 1
 
 
 def test_a_plain_job_passes_the_flood_of_a_job_that_is_not_concurrent(cluster):
@@ -155,12 +237,13 @@ def test_a_flood_is_set_aside_though_reading_past_it_times_out(cluster, monkeypa
 
 
 @pytest.mark.own_tables
-def test_a_flood_is_not_read_again_for_each_job_that_passes_it(postgres_cluster):
+@pytest.mark.parametrize("group", ["free", "t:small{n}"])
+def test_a_flood_is_not_read_again_for_each_job_that_passes_it(postgres_cluster, group):
     cluster, count = postgres_cluster, 5000
-    scheduler = cluster.node(cluster.store, limits={"t:*": 1})
+    scheduler = cluster.node(cluster.store, limits=ORDERED)
     job = register([scheduler], lambda tenant, n: None)
     job.using(at=at(seconds=-9)).enqueue_many(calls("a", count))
-    job.using(execution_group="free").enqueue_many(calls(["small"], 90))
+    job.using(execution_group=group).enqueue_many(calls(["small"], 90))
     node = ByHand(scheduler)
     node.claim_until("small")
     before = rows_read(cluster, counter=ENTRIES)
@@ -176,7 +259,7 @@ def test_floods_on_three_nodes_run_once_and_in_order(cluster, monkeypatch):
     monkeypatch.setattr(
         claiming.Claiming, "_pass_floods", lambda *given: passed.append(1) or pass_floods(*given)
     )
-    monkeypatch.setattr(floods, "_FLOOD", 2)
+    flood_at(monkeypatch, 2)
     options = {"limits": ONE, "max_ahead": 2, "workers": 2, "clock": Clock()}
     nodes, ran, random = [cluster.node(**options) for _ in range(3)], [], Random(1)
     job = register(nodes, lambda tenant, n: ran.append((tenant, n)))

@@ -9,10 +9,10 @@ from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.rows import job_of, key_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.claim_records import Capacity
-from quartzite.store.queue.due import Claimant, DueFilter, Lane, Span, glance_at_due
+from quartzite.store.queue.due import Claimant, DueFilter, Lane, Span, glance_at_due, place_of
 from quartzite.store.queue.floor import BOTTOM
 from quartzite.store.queue.heads import Heads
-from quartzite.store.queue.lanes import Due, priority_of
+from quartzite.store.queue.lanes import Due, lane_of
 from quartzite.store.queue.lines import age, is_shared, keeps_order, limit_of
 from quartzite.store.queue.ready_lines import Turn
 from quartzite.store.queue.sources import Jobs, Sources
@@ -21,6 +21,8 @@ from quartzite_core.util.iterables import group_by
 _LONG_LOCK = 0.5
 """Seconds after which a lock is no longer taken for that of a peer's claim."""
 _MOST_GLANCED = 100_000
+_CHECKED_AT_ONCE = 2000
+_MOST_CHECKED = 10_000
 
 
 class Candidates:
@@ -59,7 +61,7 @@ class Candidates:
         from_lines: list[AnyRow] = []
         if places:
             self._keep_turns(where, span, due)
-            self._look_below(where, span.floor, from_lanes)
+            self._look_below(where, span, from_lanes)
             from_lines = self.heads.lock(where)
             # A run may have saved the job's data just before it let go of the job.
             jobs.read(jobs.saving, again=True)
@@ -71,16 +73,28 @@ class Candidates:
         place = self.admission.places.get(lines[0]) if lines else None
         return lines[0] if place and keeps_order(place.limit) else None
 
-    def _look_below(self, where: DueFilter, floor: int, rows: Sequence[AnyRow]) -> None:
-        """An earlier one-off of a line may lie under the floor, if it was committed late."""
-        if floor == BOTTOM:
+    def _look_below(self, where: DueFilter, span: Span, rows: Sequence[AnyRow]) -> None:
+        """An earlier one-off of a line may lie under the floor, if it was committed late.
+
+        The look may read past a whole backlog. It also serves the triggers that later claims will
+        meet, if they were committed before it, so those are noted first.
+        """
+        if span.floor == BOTTOM:
             return
+        tx, checked = self.tx, self._sources.checked
         ordered = (row for row in rows if not row.py_recurring and self._ordered_line(row))
-        lanes = group_by(ordered, lambda row: Lane(row.py_queue, 0, priority_of(row)))
-        for lane, later in lanes.items():
-            for hidden in glance_at_due(self.tx, where, lane, Span(BOTTOM, floor - 1), 1):
-                self._sources.floor.lower(hidden.next_fire_time)
+        for lane, later in group_by(ordered, lane_of).items():
+            if checked.issuperset(map(place_of, later)):
+                continue
+            few = 2 * len(later) < _CHECKED_AT_ONCE
+            coming = glance_at_due(tx, where, lane, span, _CHECKED_AT_ONCE) if few else ()
+            if hidden := glance_at_due(tx, where, lane, Span(BOTTOM, span.floor - 1), 1):
+                self._sources.floor.lower(hidden[0].next_fire_time)
                 self.out_of_turn.update(map(key_of, later))
+                continue
+            if len(checked) > _MOST_CHECKED:
+                checked.clear()
+            checked.update(map(place_of, coming))
 
     def _keep_turns(self, where: DueFilter, span: Span, due: Due) -> None:
         """Under a limit of one, find what another transaction's lock has made this claim pass."""

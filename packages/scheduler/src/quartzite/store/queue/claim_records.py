@@ -44,7 +44,7 @@ class Claim:
     set_aside: int = 0
     """How many were unable to fire, in lanes where none was left only for lack of a worker."""
     joined: Mapping[Inflow, int] = field(default_factory=dict)
-    """How many went from their lanes to each line, by priority."""
+    """How many went from each lane to each line."""
     exclusions: Exclusions = field(default_factory=Exclusions)
     """What was left as it is, although it cannot fire here at the moment."""
     outlooks: Mapping[Line, Outlook | None] = field(default_factory=dict)

@@ -26,6 +26,7 @@ from quartzite.store.queue.claims import Judge
 from quartzite.store.queue.due import Claimant, Exclusions, Span, next_due
 from quartzite.store.queue.floods import Floods
 from quartzite.store.queue.floor import BOTTOM, Floor
+from quartzite.store.queue.look_ahead import FLOOD, Sighting, look_ahead
 from quartzite.store.queue.ration import Ration
 from quartzite.store.queue.ready_lines import Outlook
 from quartzite.store.queue.removal import fail
@@ -83,11 +84,13 @@ class Claiming:
             self._floor.lower(ticks)
             if passing := self._passing:
                 passing.hear(ticks)
+        self._floods.news.set()
 
     def freed(self, firings: Iterable[ClaimedFiring]) -> None:
         """These firings are over, and others may have waited for them."""
         self._sources.lines.free(firing.lines for firing in firings if firing.lines)
         self._excluded_until = 0.0
+        self._floods.news.set()
 
     def start_over(self) -> None:
         """Have the next claim look everywhere, whatever that costs."""
@@ -167,6 +170,7 @@ class Claiming:
 
     def claim(self, claimant: Claimant, capacity: Capacity) -> Claim:
         """Fire due triggers. A claim that the database refuses comes back empty, with `more`."""
+        self._look_ahead(claimant)
         floods, began = self._floods, time.monotonic()
         passing, claim = floods.may_pass, Claim()
         try:
@@ -177,7 +181,25 @@ class Claiming:
                 self._passing = None
         return replace(claim, more=True) if passing else claim
 
+    def _look_ahead(self, claimant: Claimant) -> None:
+        floods, began, before = self._floods, time.monotonic(), self._floods.inflows
+        if wanted := floods.begin_look():
+            beyond, seen = claimant.excluding(Exclusions(flooded=floods.inflows)), Sighting([], [])
+            try:
+                seen = self._transactions.write(lambda tx: look_ahead(tx, beyond, wanted))
+            except StoreError as error:
+                if not is_refusal(error):  # Ordinary claims will find the trigger to blame.
+                    raise
+            finally:
+                floods.note_look(seen, time.monotonic() - began)
+            self._sources.lines.note({each.line: Outlook() for each in seen.floods})
+            if seen.floods:
+                self._extra = min(self._extra, FLOOD)  # What lies behind them comes first.
+        if floods.inflows != before:
+            self._passing = None
+
     def _pass_floods(self, claimant: Claimant, capacity: Capacity) -> Claim:
+        self._floods.wait_for_news()
         claimant = claimant.excluding(Exclusions(flooded=self._floods.inflows))
         if (passing := self._passing) is None:
             passing = type(self)(self._transactions)

@@ -6,7 +6,6 @@ Pauses, limits, overlap policies and misfires are all decided here, when a trigg
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from operator import attrgetter
 from typing import Any
 
 from quartzite.jobs.definition import JobDefinition
@@ -23,14 +22,12 @@ from quartzite.store.queue.claim_records import Claim
 from quartzite.store.queue.due import Inflow, execution_group_of
 from quartzite.store.queue.history import MisfireLog
 from quartzite.store.queue.holds import Holds, overlap_of
-from quartzite.store.queue.lanes import priority_of
+from quartzite.store.queue.lanes import lane_of, priority_of
 from quartzite.store.queue.lines import LOOK_AT_LINES, NO_LINE, age, line_columns, rank_of
 from quartzite.store.queue.parking import PARKED
 from quartzite.store.queue.pauses import NO_PAUSE, PausedGroups, paused_groups
 from quartzite.store.queue.removal import fail
 from quartzite.store.queue.timing import Occurrence, Timing
-
-_lane = attrgetter("py_queue", "py_recurring", "priority")
 
 
 class Judge:
@@ -85,7 +82,7 @@ class Judge:
             now=tx.now,
             firings=self.firings,
             moved=moved,
-            set_aside=sum(_lane(row) not in self.lanes_with_work for row in self.set_aside),
+            set_aside=sum(lane_of(row) not in self.lanes_with_work for row in self.set_aside),
             joined=self.joined,
             exclusions=self.holds.exclusions,
             outlooks=self.admission.write(),
@@ -237,7 +234,7 @@ class Judge:
             self.changes.set(key, **line_columns(line, rank_of(row)))
             self.admission.join(lines, age(row))
             self.set_aside.append(row)
-            self.joined[Inflow(line, priority_of(row))] += 1
+            self.joined[Inflow(line, lane_of(row))] += 1
             self.tx.wake_at(LOOK_AT_LINES)
         return False
 
@@ -253,7 +250,7 @@ class Judge:
         self.left = True
         if row.trigger_state == codes.WAITING:
             self.left_in_lane.update(lines[:1])
-            self.lanes_with_work.add(_lane(row))
+            self.lanes_with_work.add(lane_of(row))
         for line in lines:
             if line.id == row.py_line and (place := self.admission.places[line]).left is None:
                 place.left = priority_of(row)

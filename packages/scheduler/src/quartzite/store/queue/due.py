@@ -36,6 +36,7 @@ from quartzite_core.util.iterables import group_by
 NO_GROUP = "_"
 PLACE_COLUMNS = (*TRIGGER, *JOB, "execution_group", "py_queue", "priority", "next_fire_time")
 """What tells a trigger's lines, and its place in them."""
+place_of = attrgetter(*PLACE_COLUMNS)
 _BYTES_READ_AT_ONCE = 2**23
 
 Reach = Literal["all", "lane", "and_higher"]
@@ -66,10 +67,10 @@ class Span(NamedTuple):
 
 
 class Inflow(NamedTuple):
-    """The triggers of one priority that go to a line."""
+    """The triggers that go from one lane to a line."""
 
     line: Line
-    priority: int
+    lane: Lane
 
 
 @dataclass(frozen=True)
@@ -208,7 +209,7 @@ def not_excluded(where: DueFilter) -> list[ColumnElement[bool]]:
         for group in {key.group for key in keys}
     ]
     conditions += [~each for each in _bound_for(where, exclusions.stalled)]
-    for priority, inflows in group_by(exclusions.flooded, attrgetter("priority")).items():
+    for priority, inflows in group_by(exclusions.flooded, attrgetter("lane.priority")).items():
         no_higher = func.coalesce(t.priority, literal_column(str(DEFAULT_PRIORITY))) <= priority
         lines = [inflow.line for inflow in inflows]
         conditions += [~and_(each, no_higher) for each in _bound_for(where, lines)]
@@ -292,7 +293,7 @@ def glance_at_due(
 def next_time(where: DueFilter) -> AnySelect:
     """The node's triggers from `floor` on. Past `now`, any will do, so that none is read past."""
     time = where.triggers.c.next_fire_time
-    ours = and_(can_run(where), *not_excluded(where))
+    ours = and_(*not_excluded(where), can_run(where))  # Inside OR, the cheaper must come first.
     return in_lane(where, "all", time).where(or_(time > _ticks("now"), ours))
 
 

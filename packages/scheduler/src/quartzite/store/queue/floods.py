@@ -1,44 +1,86 @@
-"""Sharing a node's claims between a flood and the triggers that came due after it.
+"""Sharing a node's claims between floods and the triggers that came due after them.
 
-A line is flooded when claim after claim moves its triggers out of their lane. Reading past a
-trigger is far quicker than moving it, so up to half of the node's claiming time then goes to
-passing claims, which leave the flooded lines' triggers where they are. They do take those of a
-higher priority than the flood's, which the heads of the line would otherwise pass.
+Reading past a trigger is far quicker than moving it into its line. So once a look ahead has found
+floods, up to half of the node's claiming time goes to passing claims, which leave the flooded
+lines' triggers where they are. They do take those of a higher priority than the flood's, which the
+heads of the line would otherwise pass.
 """
 
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Set
 
+from quartzite.model.lines import Line
 from quartzite.store.queue.claim_records import Claim
-from quartzite.store.queue.due import Inflow
+from quartzite.store.queue.due import Inflow, Lane
+from quartzite.store.queue.look_ahead import FLOOD, Sighting
+from quartzite.store.queue.ready_lines import EMPTY
 
-_FLOOD = 3000
-"""So many triggers flood a line, if they join it in successive claims."""
 _MOST_INFLOWS = 100
+_PAUSE_PER_SECOND, _PAUSE_PER_SECOND_IN_VAIN = 2, 20
+_LONGEST_WAIT = 0.01
 
 
 class Floods:
     def __init__(self) -> None:
         self.inflows: frozenset[Inflow] = frozenset()
-        self._joined: dict[bool, Mapping[Inflow, int]] = {}
-        """For passing claims and for the others, the lines that each of the latest has added to."""
+        self._drained: set[Inflow] = set()
+        """Their lines have run empty, so the next look must fill them again."""
+        self._lanes: set[Lane] = set()
+        """Those that are worth a look."""
+        self._look_at, self._unfinished = 0.0, False
         self._credit = 0.0
         """Seconds that passing claims may still take."""
+        self._in_front: set[Line] = set()
+        """The lines that the last ordinary claim has added to."""
+        self._others_run = False
+        """That claim, or one after it, has fired a trigger that needs none of those lines."""
+        self._idle = False
+        """The last claim was a passing one that left nothing to take."""
+        self.news = threading.Event()
+        """Any thread may set this, when a trigger may have become able to fire."""
 
     @property
     def may_pass(self) -> bool:
-        return bool(self.inflows) and self._credit > 0
+        return bool(self.inflows) and self._credit > 0 and not self._unfinished
+
+    def wait_for_news(self) -> None:
+        """An ordinary claim is long, so one between any two jobs would slow a series of them."""
+        if self._idle:
+            self.news.wait(_LONGEST_WAIT)
+        self.news.clear()
+
+    def begin_look(self) -> Set[Lane]:
+        """The lanes to look ahead in, if it is time to."""
+        if not (self._lanes and (self._unfinished or time.monotonic() >= self._look_at)):
+            return set()
+        lanes, self._lanes, self._unfinished = self._lanes, set(), False
+        self.inflows, self._drained = self.inflows - self._drained, set()
+        return lanes if len(self.inflows) < _MOST_INFLOWS else set()
+
+    def note_look(self, seen: Sighting, seconds: float) -> None:
+        """Looks follow each other until they have passed all floods, and then pause."""
+        self.inflows = self.inflows.union(seen.floods[: _MOST_INFLOWS - len(self.inflows)])
+        self._lanes, self._unfinished = set(seen.unfinished), bool(seen.unfinished)
+        pause = _PAUSE_PER_SECOND if self.inflows else _PAUSE_PER_SECOND_IN_VAIN
+        self._look_at = max(self._look_at, time.monotonic()) + pause * seconds
 
     def note(self, claim: Claim, seconds: float, *, passing: bool) -> None:
-        before = self._joined.get(passing, {})
-        joined = {each: before.get(each, 0) + count for each, count in claim.joined.items()}
-        self._joined[passing] = joined = joined if claim.more else {}
-        if not passing and self.inflows.isdisjoint(joined):
-            self.inflows, self._credit = frozenset(), 0.0
-        flooded = [each for each, count in joined.items() if count >= _FLOOD]
-        self.inflows = self.inflows.union(flooded[: _MOST_INFLOWS - len(self.inflows)])
         if not passing:
+            self._in_front, self._others_run = {each.line for each in claim.joined}, False
             self._credit = min(self._credit, 0.0) + seconds
-        else:
-            self._credit = (
-                self._credit - seconds if claim.more else min(self._credit - seconds, 0.0)
-            )
+            if not (claim.more and claim.joined):
+                self.inflows, self._drained, self._lanes = frozenset(), set(), set()
+                self._credit, self._unfinished = 0.0, False
+        new = {each: count for each, count in claim.joined.items() if each not in self.inflows}
+        if claim.more and sum(new.values()) >= FLOOD:
+            self._lanes.update(each.lane for each in new)
+        drained = [each for each in self.inflows if claim.outlooks.get(each.line) is EMPTY]
+        self._drained.update(drained)
+        self._lanes.update(each.lane for each in drained)
+        self._others_run |= any(self._in_front.isdisjoint(each.lines) for each in claim.firings)
+        self._idle = passing and not claim.more
+        if passing:
+            self._credit -= seconds
+            if not (claim.more or self._others_run):
+                self._credit = min(self._credit, 0.0)

@@ -35,6 +35,10 @@ def priority_of(row: AnyRow) -> int:
     return priority if isinstance(priority, int) else DEFAULT_PRIORITY
 
 
+def lane_of(row: AnyRow) -> Lane:
+    return Lane(row.py_queue, row.py_recurring, priority_of(row))
+
+
 def list_lanes(tx: Transaction, where: DueFilter, span: Span) -> list[Lane]:
     """The lanes of the node's queues that may hold something due. Each step is one index probe."""
     _, next_priority, head = _probes(where)

@@ -50,6 +50,8 @@ class Sources:
     patience: Patience
     floor: Floor
     lines: ReadyLines = field(default_factory=ReadyLines)
+    checked: set[object] = field(default_factory=set)
+    """Triggers in the lanes that are known to have no earlier one under the floor."""
     shares_backlog: bool = False
     """The last claim left a backlog in the lanes that is counted for the whole cluster."""
 
