@@ -69,13 +69,6 @@ class TriggerDraft:
         waits = self.columns["trigger_state"] == codes.WAITING
         return self.columns["next_fire_time"] if waits else None
 
-    def at(self, ticks: int) -> "TriggerDraft":
-        """The same one-off at another time."""
-        columns = self.columns | {"start_time": ticks, "next_fire_time": ticks}
-        return TriggerDraft(
-            self.job, self.group, columns, self.schedule_table, self.schedule_columns
-        )
-
     def row(self, entry: TriggerEntry) -> dict[str, Any]:
         return {
             "trigger_name": entry.name,
@@ -87,9 +80,12 @@ class TriggerDraft:
     def schedule_row(self, entry: TriggerEntry) -> dict[str, Any]:
         return {"trigger_name": entry.name, "trigger_group": self.group, **self.schedule_columns}
 
-    def receipts(self, entries: Sequence[TriggerEntry], status: codes.Status) -> list[Enqueued]:
+    def receipts(
+        self, entries: Sequence[TriggerEntry], status: codes.Status, ticks: int | None = None
+    ) -> list[Enqueued]:
+        """`ticks` is the time that they were stored for, if that is not the draft's own."""
         gone = self.discarded and self.failure is None
-        time = None if gone else from_ticks(self.columns["next_fire_time"])
+        time = None if gone else from_ticks(ticks or self.columns["next_fire_time"])
         status = "discarded" if self.discarded else status
         if entries and job_data.result_id(entries[0].data):
             ids = ((entry.name, job_data.result_id(entry.data)) for entry in entries)

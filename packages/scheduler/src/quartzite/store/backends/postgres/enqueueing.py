@@ -38,6 +38,8 @@ _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 class _Drafted(NamedTuple):
     draft: TriggerDraft
     statement: Callable[[bool, bool], TextClause]
+    values: dict[str, Any]
+    """The statement's parameters, but for the entries' own."""
     starts_now: bool
     """The request's next draft differs only in its time, so this one is kept."""
 
@@ -125,17 +127,19 @@ class PostgresEnqueueing(Queue):
             drafted = self._drafts.get(request) or self._draft(tx, request)
         except ScheduleError:
             return []  # A schedule that cannot begin may yet go on from a stored one.
-        draft = drafted.draft.at(tx.now) if drafted.starts_now else drafted.draft
+        draft, values = drafted.draft, drafted.values | _entry_values(entries)
+        if drafted.starts_now:
+            values["start_time"] = values["next_fire_time"] = tx.now
         tx.prepare_insert(draft.schedule_table, len(entries))
-        statement, due = drafted.statement(len(entries) == 1, self._key_checks.replans), draft.due
-        values = {**draft.columns, **draft.schedule_columns, **_entry_values(entries)}
-        values["sched_name"], values["channel"] = tx.scheduler, tx.store.channel(tx.scheduler)
+        statement = drafted.statement(len(entries) == 1, self._key_checks.replans)
+        time = values["next_fire_time"]
+        due = draft.due and time
         values["payload"] = f"{due}{tx.store.address.suffix}"
         created: list[Enqueued] = []
 
         def while_waiting() -> None:
             if meanwhile is not None:
-                created.extend(draft.receipts(entries, "created"))
+                created.extend(draft.receipts(entries, "created", time))
                 meanwhile()
 
         if tx.single_statement:
@@ -147,7 +151,7 @@ class PostgresEnqueueing(Queue):
             return []
         tx.wake_at(due)
         tx.notified = tx.notified or due is not None
-        return created or draft.receipts(entries, stored[0][0])
+        return created or draft.receipts(entries, stored[0][0], time)
 
     def _draft(self, tx: Transaction, request: EnqueueRequest) -> _Drafted:
         spec, start = request.spec, request.starts(tx.now)
@@ -155,8 +159,11 @@ class PostgresEnqueueing(Queue):
             tx, request.job, spec, start, pauses=drafts.UNPAUSED, parent_awaited=True
         )
         starts_now = isinstance(spec.schedule, Once) and not (start or spec.end or spec.pause)
-        statement = self._enqueue_statements.for_shape(shape_of(request, draft))
-        drafted = _Drafted(draft, statement, starts_now)
+        shape = shape_of(request, draft)
+        values = {name: draft.columns[name] for name, literal in shape.columns if literal != "NULL"}
+        values |= draft.schedule_columns
+        values |= {"sched_name": tx.scheduler, "channel": tx.store.channel(tx.scheduler)}
+        drafted = _Drafted(draft, self._enqueue_statements.for_shape(shape), values, starts_now)
         if starts_now:
             self._drafts[request] = drafted
         return drafted
