@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import gc
+import logging
 import subprocess
 import sys
 import threading
@@ -23,8 +24,9 @@ from quartzite import (
     Scheduler,
     supplied,
 )
+from quartzite.runner.workers import Workers
 from quartzite.testing import FakeClock, FakeContext
-from tests.scheduler.support import PATIENCE, START, at, eventually
+from tests.scheduler.support import PATIENCE, START, Gate, at, eventually
 
 
 def results(scheduler):
@@ -164,6 +166,50 @@ def test_jobs_wait_when_the_system_has_no_more_threads(monkeypatch, threads):
         assert sorted(runs.get(timeout=PATIENCE) for _ in range(6)) == list(range(6))
     assert refused.is_set()
     assert runs.empty()
+
+
+@pytest.mark.parametrize("log_fails", [False, True])
+def test_jobs_that_a_worker_finds_no_thread_for_are_handed_back(monkeypatch, log_fails):
+    scheduler, gate = Scheduler(workers=3, poll_interval=600), Gate()
+    start, workers, handed_back = threading.Thread.start, [], threading.Event()
+
+    def start_one(thread):
+        if thread.name == "quartzite-worker":
+            workers.append(thread)
+            if len(workers) > 1:
+                raise RuntimeError("can't start new thread")
+        start(thread)
+
+    def work_late(self, work=Workers._work):
+        eventually(lambda: (node := scheduler._lifecycle.node) and node._dispatcher.loop._alarm)
+        eventually(lambda: scheduler._lifecycle.node._maintenance.loop._alarm)
+        self._finished = lambda each, add=self._finished: add(each) or handed_back.set()
+        work(self)
+
+    monkeypatch.setattr(threading.Thread, "start", start_one)
+    monkeypatch.setattr(Workers, "_work", work_late)
+    if log_fails:
+        monkeypatch.setattr(logging.getLogger("quartzite"), "warning", lambda *_: 1 / 0)
+    scheduler.job(lambda n: gate.wait(n), name="job").enqueue_many({"n": n} for n in range(3))
+    with scheduler:
+        assert gate.arrival() == 0
+        assert handed_back.wait(PATIENCE / 2)
+        gate.open()
+        assert {gate.arrival(), gate.arrival()} == {1, 2}
+
+
+def test_as_many_jobs_as_there_are_workers_can_wait_for_each_other():
+    scheduler, met = Scheduler(workers=24), SimpleQueue()
+    together = threading.Barrier(24, timeout=PATIENCE)
+
+    async def awaited():
+        met.put(await asyncio.to_thread(together.wait))
+
+    plain = scheduler.job(lambda: met.put(together.wait()), name="plain")
+    for job in [plain, plain, scheduler.job(awaited), *[plain] * 9] * 4:
+        job.enqueue()
+    with scheduler:
+        assert sorted(met.get(timeout=PATIENCE) for _ in range(48)) == sorted([*range(24)] * 2)
 
 
 def test_an_async_job_behind_a_plain_decorator_still_runs():

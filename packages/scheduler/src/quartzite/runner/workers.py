@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import Context
 from itertools import islice
 
@@ -203,6 +204,7 @@ class Workers:
                 while len(ready) > self._threads_coming:
                     self._running.remove(ready[-1])
                     self._waiting.appendleft(ready.pop())
+                self._want_more()  # The dispatcher hands back what waits for too long.
                 return
             self._threads_coming += 1
 
@@ -217,7 +219,8 @@ class Workers:
 
     def _note_shortage(self, error: RuntimeError) -> None:
         if not self._short_of_threads:
-            logger.warning("Jobs wait for a thread (%s). Allow more, or lower workers=.", error)
+            with suppress(Exception):  # A log handler may need a thread too.
+                logger.warning("Jobs wait for a thread (%s). Allow more, or lower workers=.", error)
         self._short_of_threads = True
 
     def _start_own_loop(self) -> asyncio.AbstractEventLoop:
