@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from quartzite import (
@@ -9,7 +11,7 @@ from quartzite import (
     Retry,
 )
 from quartzite.runner import maintenance
-from quartzite.store.queue import lost_parents
+from quartzite.store.queue import lost_parents, sweeps
 from tests.scheduler.support import at, eventually
 
 ENDINGS = ["success", "failure", "cancellation", "veto"]
@@ -148,6 +150,77 @@ def test_sweeps_settle_orphans_that_another_tool_left(cluster, scheduler, step, 
     with scheduler:
         eventually(lambda: len(ran) == 5)
     assert sorted(ran) == ["pb", "pb", "pb", "qa", "r4"]
+
+
+def pages_of_a_search(scheduler, between=lambda: None):
+    pages, cursor = [], lost_parents.Cursor()
+    while not pages or any(cursor):
+        assert len(pages) < 30
+        search = partial(lost_parents.search, cursor=cursor)
+        pages.append(scheduler._transactions.read(search, by_index=True))
+        cursor = pages[-1].next
+        between()
+    return pages
+
+
+def test_a_search_for_lost_parents_ends_with_the_longer_of_its_parts(scheduler, step, monkeypatch):
+    monkeypatch.setattr(lost_parents, "_PAGE", 2)
+    parents = step.using(delay="1h").enqueue_many([{"name": "parent"}] * 8)
+    for parent in parents:
+        step.using(after=parent).enqueue("one")
+    step.using(after=parents[:6]).enqueue("many")
+    assert len(pages_of_a_search(scheduler)) == 5
+
+
+def test_a_search_for_lost_parents_ends_while_more_keep_coming(scheduler, step, monkeypatch):
+    monkeypatch.setattr(lost_parents, "_PAGE", 2)
+
+    def add():
+        parents = step.using(delay="1h").enqueue_many([{"name": "parent"}] * 2)
+        for after in (*parents, parents):
+            step.using(after=after).enqueue("waits")
+
+    add()
+    assert len(pages_of_a_search(scheduler, add)) == 2
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_no_page_of_lost_parents_skips_any(cluster, scheduler, step, monkeypatch, size):
+    """Some collations take these names for one, and NULL sorts first or last."""
+    monkeypatch.setattr(lost_parents, "_PAGE", size)
+    parent = step.using(key="p", group="a", delay="1h").enqueue("parent")
+    step.using(after=parent).enqueue_many([{"name": "kept"}] * 3)
+    lost = [("p", None), ("p", "b"), ("P", "B"), ("p", "c"), (None, "a"), ("q", None), ("Q", "a")]
+    for number, (name, group) in enumerate(lost):
+        step.using(key=str(number), after=parent, when="any").enqueue("lost")
+        values = {"continues_trigger_name": name, "continues_trigger_group": group}
+        cluster.update("triggers", values, trigger_name=str(number))
+    found = set()
+    for _ in range(
+        2
+    ):  # Of names that compare as equal, the second is found once the first is gone.
+        for page in pages_of_a_search(scheduler):
+            found.update(key.name for key in page.orphans)
+            scheduler._transactions.write(partial(sweeps.free, keys=page.orphans))
+    assert found == set(map(str, range(len(lost))))
+
+
+@pytest.mark.own_tables
+def test_an_orphan_that_cannot_be_changed_is_tried_once(postgres_cluster, monkeypatch, caplog):
+    monkeypatch.setattr(lost_parents, "_PAGE", 2)
+    cluster, scheduler = postgres_cluster, postgres_cluster.node()
+    later = scheduler.job(lambda: None, name="job").using(delay="1h")
+    for name in "abc":
+        later.using(key=f"after {name}", after=later.using(key=name).enqueue()).enqueue()
+    cluster.delete("triggers", trigger_name="a")
+    cluster.database.execute("ALTER TABLE qrtz_triggers ADD CHECK (trigger_state <> 'ERROR')")
+    scheduler.start()
+    keeper = scheduler._lifecycle.node._maintenance
+    keeper.loop.stop()
+    keeper.loop.join()
+    for _ in range(6):
+        keeper.sweep()
+    assert caplog.text.count("is left as it is") == 1
 
 
 def test_released_into_a_paused_group(scheduler, clock, step, ran):

@@ -86,6 +86,8 @@ class Maintenance:
         self._next_clean_up = _CLEAN_UP_INTERVAL
         self._written_progress: dict[RunningFiring, tuple[int, str | None]] = {}
         self._undeletable: set[Key] = set()
+        self._still_undeletable: set[Key] = set()
+        """Those that the present search for lost parents has met so far."""
         self._cursor = lost_parents.Cursor()
         self._expired: list[retention.ExpiredRows] = []
 
@@ -173,10 +175,12 @@ class Maintenance:
         self._cursor = page.next
         stranded += page.orphans
         self._recover([node for node in vanished if node != self._state.node], 0)
-        self._undeletable.intersection_update(stranded)
         keys = [key for key in stranded if key not in self._undeletable]
         for batch in batched(keys, _SWEEP_BATCH):
             except_held(batch, self._free)
+        self._still_undeletable |= self._undeletable.intersection(stranded)
+        if not any(page.next):
+            self._undeletable, self._still_undeletable = self._still_undeletable, set()
         wait = self._sweep_interval
         unsettled = partial(fan_in.to_sweep, with_lost_parent=page.fan_ins)
         for id_ in self._transactions.read(unsettled, by_index=True):

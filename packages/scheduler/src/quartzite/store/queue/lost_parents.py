@@ -6,7 +6,7 @@ it. So the search is in no hurry, and a page takes no longer when millions wait.
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import Column, ColumnElement, select
 
 from quartzite.model.codes import AWAITING
 from quartzite.model.keys import FAN_IN_GROUP, Key
@@ -21,12 +21,15 @@ _PAGE = 2000
 
 
 class Cursor(NamedTuple):
-    """Where the next page begins. Without a value, a search begins anew."""
+    """What is left of a search's two parts. If nothing is left of either, a search begins anew.
 
-    parent: Key | None = None
-    """The last that was looked up for continuations."""
-    entry: str | None = None
-    """The last row that was read of the fan-ins' parents."""
+    Each part ends at what was its last row when it began, or new rows could keep it from ending.
+    """
+
+    parents: tuple[Key, str] | None = None
+    """The last parent that was looked up for continuations, and the name to end at."""
+    entries: tuple[str, str] | None = None
+    """The last row that was read of the fan-ins' parents, and the one to end at."""
 
 
 class Page(NamedTuple):
@@ -36,31 +39,40 @@ class Page(NamedTuple):
 
 
 def search(tx: Transaction, cursor: Cursor) -> Page:
-    orphans, parent = _orphans(tx, cursor.parent)
-    fan_ins, entry = _fan_ins(tx, cursor.entry)
-    return Page(orphans, fan_ins, Cursor(parent, entry))
+    anew = not any(cursor)
+    orphans, parents = _orphans(tx, cursor.parents) if anew or cursor.parents else ([], None)
+    fan_ins, entries = _fan_ins(tx, cursor.entries) if anew or cursor.entries else (set(), None)
+    return Page(orphans, fan_ins, Cursor(parents, entries))
 
 
-def _orphans(tx: Transaction, after: Key | None) -> tuple[list[Key], Key | None]:
-    """A page that ends among one parent's continuations answers for them all."""
-    name, group = (tx.tables.triggers.c[each] for each in PARENT)
-    onward: ColumnElement[bool]
-    if after is None:
-        rows, onward = _awaiting(tx, name.is_(None)), name.is_not(None)
+def _orphans(
+    tx: Transaction, rest: tuple[Key, str] | None
+) -> tuple[list[Key], tuple[Key, str] | None]:
+    """A page that ends among one parent's continuations answers for them all.
+
+    No comparison finds a NULL, so those are asked for apart.
+    """
+    triggers = tx.tables.triggers
+    name, group = (triggers.c[each] for each in PARENT)
+    if rest is None:
+        rows, page = _awaiting(tx, name.is_(None)), _awaiting(tx, name.is_not(None))
     else:
-        rows, onward = _awaiting(tx, name == after.name, group > after.group), name > after.name
-    if after is None or len(rows) < _PAGE:
-        rows += (page := _awaiting(tx, onward))
-    else:
-        page = rows
-    last = parent_of(page[-1]) if len(page) == _PAGE else None
-    rows = [row for row in rows if row.continues_trigger_group != FAN_IN_GROUP]
+        after, end = rest
+        rows = _awaiting(tx, name == after.name, group.is_(None))
+        page = _awaiting(tx, name == after.name, group > after.group)
+        if len(page) < _PAGE:
+            rows, page = rows + page, _awaiting(tx, name > after.name, name <= end)
+    rows = [row for row in rows + page if row.continues_trigger_group != FAN_IN_GROUP]
     parents = set(map(parent_of, rows))
     lost = parents - stored_triggers(tx, (key for key in parents if None not in key))
     found = [key_of(row) for row in rows if parent_of(row) in lost]
-    if last in lost and None not in last:
-        found += children_of(tx, [last])
-    return [*dict.fromkeys(found)], last and Key(last.name, last.group or "")
+    if len(page) < _PAGE:
+        return found, None
+    if (last := parent_of(page[-1])) in lost and None not in last:
+        found = [*dict.fromkeys(found + children_of(tx, [last]))]
+    if rest is None:
+        end = _greatest(tx, name, *in_state(triggers, AWAITING)) or last.name
+    return found, (Key(last.name, last.group or ""), end)
 
 
 def _awaiting(tx: Transaction, *conditions: ColumnElement[Any]) -> list[AnyRow]:
@@ -71,12 +83,24 @@ def _awaiting(tx: Transaction, *conditions: ColumnElement[Any]) -> list[AnyRow]:
     return [*tx.rows(query, RowLock.READ_PAST, most=_PAGE)]
 
 
-def _fan_ins(tx: Transaction, after: str | None) -> tuple[set[str], str | None]:
+def _fan_ins(
+    tx: Transaction, rest: tuple[str, str] | None
+) -> tuple[set[str], tuple[str, str] | None]:
     table = tx.tables.py_parents
+    entry = table.c.entry_id
     query = select(*(table.c[name] for name in (*ENTRY, *TRIGGER, "fan_in_id", "ending")))
-    query = query.where(tx.where(table), *([table.c.entry_id > after] if after else []))
-    rows = tx.rows(query.order_by(table.c.entry_id), RowLock.READ_PAST, most=_PAGE)
+    query = query.where(tx.where(table), *([entry > rest[0], entry <= rest[1]] if rest else []))
+    rows = tx.rows(query.order_by(entry), RowLock.READ_PAST, most=_PAGE)
     pending = [row for row in rows if row.ending == PENDING]
     stored = stored_triggers(tx, map(key_of, pending))
     found = {row.fan_in_id for row in pending if key_of(row) not in stored}
-    return found, rows[-1].entry_id if len(rows) == _PAGE else None
+    if len(rows) < _PAGE:
+        return found, None
+    last = rows[-1].entry_id
+    return found, (last, rest[1] if rest else _greatest(tx, entry) or last)
+
+
+def _greatest(tx: Transaction, column: Column[str], *conditions: ColumnElement[Any]) -> str | None:
+    query = select(column).where(tx.where(column.table), column.is_not(None), *conditions)
+    rows = tx.rows(query.order_by(column.desc()), RowLock.READ_PAST, most=1)
+    return rows[0][0] if rows else None
