@@ -1,6 +1,7 @@
 """Schedulers in one process share threads and connections, and do not hold each other up."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from queue import SimpleQueue
@@ -130,6 +131,49 @@ def test_schedulers_that_are_stuck_delay_nobody_else(process):
         assert process.ran(1) == ["sound"]
         eventually(lambda: sound.nodes.list().items[0].last_check_in > locked)
         assert process.sessions("wait_event_type = 'Lock'") >= 20  # None had to time out first.
+
+
+def test_claims_that_get_stuck_one_after_another_keep_to_the_cap(process):
+    """A claim leaves its connection in the cache, where the next one takes it without a turn."""
+    store = process.store()
+    schedulers = [process.scheduler(store, f"cap {n}", poll_interval=600) for n in range(40)]
+    for scheduler in schedulers:
+        scheduler.start()
+        scheduler.standby()
+    nodes = [scheduler._lifecycle.node for scheduler in schedulers]
+    turns = nodes[0]._connections.work_turns
+    turns._patience, entered, free = 0.02, [], threading.Event()
+
+    def claim_twice(node):
+        write = node._dispatcher.claimer._transactions.write
+        for work in (lambda tx: None, lambda tx: entered.append(node) or free.wait(PATIENCE)):
+            write(work, single_statement=True, idempotent=True)
+
+    with ThreadPoolExecutor(len(nodes)) as pool, ExitStack() as stack:
+        stack.callback(free.set)
+        for count, node in enumerate(nodes, 1):
+            pool.submit(claim_twice, node)
+            eventually(lambda count=count: len(entered) + len(turns._waiting) >= count)
+        assert len(entered) <= 30
+    assert len(entered) == len(nodes)
+
+
+def test_the_connections_for_claims_and_completions_obey_pool_recycle(process):
+    engine = sa.create_engine(process.url, pool_recycle=1)
+    process.stack.callback(engine.dispose)
+    scheduler = process.scheduler(process.store(engine), "recycled")
+    scheduler.start()
+
+    def run_one():
+        scheduler.work.enqueue()
+        return process.ran(1)
+
+    run_one()
+    recording = "query LIKE '-- Completes%'"
+    eventually(lambda: process.sessions(recording))
+    old = f"backend_start < '{process.database.scalar('SELECT now()')}'"
+    old += f" AND ({recording} OR query LIKE '-- Fires%')"
+    eventually(lambda: run_one() and not process.sessions(old))
 
 
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
@@ -243,6 +244,16 @@ def test_expired_connections_are_replaced_by_the_same_pool(tmp_path):
     with engine.connect() as connection:
         assert connection.connection.driver_connection is not old
     assert engine.pool is pool
+    engine.dispose()
+
+
+@pytest.mark.parametrize(("seconds", "due"), [(-1, False), (3600, False), (60, True)])
+def test_a_connection_in_use_is_due_for_recycling_by_its_age(tmp_path, monkeypatch, seconds, due):
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/a.db", pool_recycle=seconds)
+    with engine.connect() as connection:
+        later = time.time() + 61
+        monkeypatch.setattr(time, "time", lambda: later)
+        assert _compat.is_due_for_recycling(connection) is due
     engine.dispose()
 
 

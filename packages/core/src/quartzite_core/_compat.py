@@ -6,6 +6,7 @@ A new release of either may change these, so tests/schema/test_compat.py tests e
 import copy
 import inspect
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from types import FrameType
@@ -27,6 +28,14 @@ def expire_connections(engine: sa.Engine) -> None:
     application may be using, and it covers the connections that are checked out now.
     """
     engine.pool._invalidate(None)  # type: ignore[arg-type]
+
+
+def is_due_for_recycling(connection: sa.Connection) -> bool:
+    """Whether it is older than `pool_recycle`, which a pool looks at only during a checkout."""
+    if (seconds := connection.engine.pool._recycle) < 0:
+        return False
+    record = connection.connection._connection_record
+    return bool(time.time() - record.starttime > seconds)
 
 
 def statement_cache(size: int) -> MutableMapping[Any, Any]:

@@ -13,11 +13,13 @@ class NodeConnections:
 
     def __init__(self, pools: Pools) -> None:
         self._pools, self._nodes = pools, 0
-        self.work_turns = Turns(usual=8, patience=1.0, most=30)
+        # The two cached connections are used without a turn, which makes it 8, and 30 at most.
+        self.work_turns = Turns(usual=6, patience=1.0, most=28)
         self.check_in_turns = Turns(usual=2, patience=0.1)
         self.for_work = pools.new(self.work_turns.usual)
         self.for_check_ins = pools.new(self.check_in_turns.usual)
-        self.claim_cache, self.completion_cache = pools.cache("claims"), pools.cache("completions")
+        self.claim_cache = pools.cache("claims", lends_one=True)
+        self.completion_cache = pools.cache("completions", lends_one=True)
         self.notifications = NotificationListener(pools, pools.engine_on(self.for_work, {}))
 
     @classmethod

@@ -4,6 +4,8 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, Engine
 
+from quartzite_core.database.connections import is_due_for_recycling
+
 
 class ConnectionCache:
     """Checking a connection out and in takes a tenth of a single enqueue, and this skips that.
@@ -12,7 +14,10 @@ class ConnectionCache:
     pool of our own, never on an application's.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, lends_one: bool) -> None:
+        """With `lends_one`, no other connection is kept while the last one is still in use."""
+        self._lends_one = lends_one
+        self._own: Connection | None = None
         self._kept: list[Connection] = []
         self._inherited: list[Connection] = []
 
@@ -21,15 +26,19 @@ class ConnectionCache:
             kept = self._kept.pop()
         except IndexError:
             return None
-        if kept.engine is engine:
+        if kept.engine is engine and not is_due_for_recycling(kept):
             return kept
-        kept.close()  # It was another store's, on the same pool.
+        kept.close()  # It is too old, or was another store's on the same pool.
         return None
 
     def keep(self, connection: Connection) -> None:
-        if self._kept or connection.in_transaction():
+        own = self._own
+        another_is_out = own is not None and own is not connection and not own.closed
+        if self._kept or another_is_out or connection.in_transaction():
             connection.close()
         else:
+            if self._lends_one:
+                self._own = connection
             self._kept.append(connection)
 
     def close(self) -> None:
@@ -39,5 +48,5 @@ class ConnectionCache:
 
     def forked(self) -> None:
         """Keep the parent's connection unused. Closing it would take a lock of its pool."""
-        self._inherited += self._kept
-        self._kept = []
+        self._inherited += filter(None, (*self._kept, self._own))
+        self._kept, self._own = [], None

@@ -60,8 +60,8 @@ class Pools:
     def named(self, purpose: str) -> Pool:
         return self._named.get(purpose) or self._named.setdefault(purpose, self.new())
 
-    def cache(self, purpose: str) -> ConnectionCache:
-        return self._caches.setdefault(purpose, ConnectionCache())
+    def cache(self, purpose: str, *, lends_one: bool = False) -> ConnectionCache:
+        return self._caches.setdefault(purpose, ConnectionCache(lends_one=lends_one))
 
     def empty_caches(self) -> None:
         for cache in list(self._caches.values()):
