@@ -2,6 +2,7 @@
 
 from datetime import date, timedelta
 from types import SimpleNamespace
+from unittest.mock import patch
 
 from quartzite import (
     CalendarInterval,
@@ -16,7 +17,7 @@ from quartzite import (
 )
 from quartzite.rules import DailyInterval
 from quartzite.store.queries.unclustered import status_of_unclustered
-from quartzite.store.queue import completions
+from quartzite.store.queue import completions, lost_parents
 from tests.scheduler.support import START, at, eventually, ticks
 
 LONG = "é漢😀" * 1500
@@ -270,6 +271,12 @@ def results(cluster):
     parts = job.enqueue_many([{"name": "good"}, {"name": "bad"}])
     last, named = job.using(after=parts).enqueue("last"), plain.using(key="named").enqueue()
     assert scheduler.results.get(last).parents == 2
+    with patch.object(lost_parents, "_PAGE", 1):
+        page = scheduler._transactions.read(
+            lambda tx: lost_parents.search(tx, lost_parents.Cursor())
+        )
+        assert all(page.next)
+        scheduler._transactions.read(lambda tx: lost_parents.search(tx, page.next))
     with scheduler:
         cluster.clock.advance()
         assert scheduler.results.get(named).status == "succeeded"
