@@ -7,7 +7,7 @@ import pytest
 
 from quartzite import ConfigurationError, JobContext, Key, NotFoundError, Retry, Scheduler
 from quartzite.jobs.specs import MAX_PARENTS
-from quartzite.store.queue import fan_in
+from quartzite.store.queue import fan_in, lost_parents
 from quartzite.testing import FakeClock
 from tests.scheduler.support import PATIENCE
 from tests.support.variants import first_on_every_engine, on_one_engine
@@ -149,6 +149,9 @@ def test_parents_that_are_removed_or_vanish_still_end(cluster, work, clock):
 
 
 def test_the_sweep_takes_up_only_what_was_overlooked(cluster, work, clock):
+    def to_sweep(tx):
+        return fan_in.to_sweep(tx, lost_parents.search(tx, lost_parents.Cursor()).fan_ins)
+
     work.broken.add("fails")
     work.after(work.parts("waits", delay="1h"), name="waits")
     work.after(work.parts("fails"), name="shelved")
@@ -156,7 +159,7 @@ def test_the_sweep_takes_up_only_what_was_overlooked(cluster, work, clock):
     step = work.after([part])
     work.scheduler.start()
     clock.advance()
-    assert work.scheduler._transactions.read(fan_in.to_sweep) == []
+    assert work.scheduler._transactions.read(to_sweep) == []
     # Its node died between its commit and its second look.
     cluster.delete("py_parents", trigger_name=part.key.name)
     work.sweep()
