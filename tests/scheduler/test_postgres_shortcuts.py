@@ -158,6 +158,21 @@ def test_a_plain_job_costs_one_statement_at_each_step(postgres_cluster):
     assert counts() == {"-- Stores th": 100, "-- Fires due": 100, "-- Completes": 100}
 
 
+@pytest.mark.own_tables
+def test_a_row_trigger_does_not_make_the_claim_wait_for_a_key_share(postgres_cluster):
+    cluster, seen = postgres_cluster, []
+    cluster.database.execute(
+        "CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END'",
+        "CREATE TRIGGER pass BEFORE UPDATE ON qrtz_triggers FOR EACH ROW EXECUTE FUNCTION pass()",
+    )
+    scheduler = cluster.node(SqlStore(cluster.database.url, command_timeout=2 * PATIENCE))
+    scheduler.job(lambda n: seen.append(n), name="job").enqueue_many([{"n": 1}, {"n": 2}])
+    with cluster.database.engine.connect() as caller:
+        caller.execute(text("SELECT FROM qrtz_triggers LIMIT 1 FOR KEY SHARE"))
+        scheduler.start()
+        eventually(lambda: sorted(seen) == [1, 2])
+
+
 @pytest.mark.parametrize("around", [(b" ", b""), (b"", b"\r\n"), (b"\xef\xbb\xbf", b"")])
 def test_data_that_only_the_portable_way_reads_still_runs_once(postgres_cluster, around):
     scheduler, seen = postgres_cluster.node(), []

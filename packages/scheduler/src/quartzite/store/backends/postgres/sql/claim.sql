@@ -50,9 +50,10 @@ jobs AS MATERIALIZED (
 moved AS (
     UPDATE {triggers} AS t
     SET trigger_state = 'COMPLETE', prev_fire_time = t.next_fire_time, next_fire_time = NULL,
-        -- Naming a column of every index stops the server from searching their full pages for dead
-        -- versions, which rows that are about to be deleted gain nothing from.
-        sched_name = t.sched_name
+        -- Naming an index's column stops the server from searching its full pages for dead versions,
+        -- which rows that are about to be deleted gain nothing from. Naming one of the primary key's
+        -- would make a row trigger wait for a key-share lock.
+        job_name = t.job_name, calendar_name = t.calendar_name
     FROM (
         -- What a crash would lose is claimed only to start at once.
         SELECT due.tableoid, due.ctid, recovers, row_number() OVER so_far AS number,
