@@ -538,6 +538,15 @@ def test_a_backlog_keeps_its_order_while_it_is_paused_and_resumed(cluster, monke
     assert free == [set(names[:count]) for count in (7, 5, 3, 1, 0, 2, 4, 6)]
 
 
+@pytest.mark.parametrize("priority", [-(2**31), 2**31 - 1])
+def test_a_job_of_any_priority_is_paused_and_resumed(cluster, priority):
+    scheduler = cluster.node()
+    job = scheduler.job(lambda: None, name="job", priority=priority)
+    job.enqueue()
+
+    assert scheduler.jobs.pause(job) == scheduler.jobs.resume(job) == 1
+
+
 def test_a_series_takes_one_place_in_its_group(cluster):
     scheduler = cluster.node(limits={"t:*": 2})
     job = register([scheduler], lambda tenant, n: None, concurrent=False)

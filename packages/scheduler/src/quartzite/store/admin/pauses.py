@@ -4,7 +4,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, asc, desc, exists, func, literal_column, or_, select
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    and_,
+    asc,
+    desc,
+    exists,
+    func,
+    literal_column,
+    or_,
+    select,
+)
 
 from quartzite.model import job_data
 from quartzite.model.codes import (
@@ -214,7 +225,8 @@ def _in_turn(
     Nodes claim between two batches, so a pause begins with the last and a resume with the first.
     """
     t = tx.tables.triggers.c
-    rank = func.coalesce(t.py_rank, -t.priority, literal_column(str(-DEFAULT_PRIORITY)))
+    priority = t.priority.cast(BigInteger)  # The lowest has no opposite in 32 bits.
+    rank = func.coalesce(t.py_rank, -priority, literal_column(str(-DEFAULT_PRIORITY)))
     order = map(direction, (rank, t.next_fire_time, t.trigger_name))
     return [*map(key_of, tx.rows(query.order_by(*order), most=_FOUND_AT_ONCE))]
 
