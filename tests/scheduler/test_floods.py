@@ -2,6 +2,7 @@
 
 import itertools
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -187,6 +188,26 @@ def test_jobs_that_pass_a_flood_keep_their_order_though_one_is_committed_late(cl
     assert len(in_line(cluster)) < FLOOD / 2
 
 
+def test_jobs_keep_their_order_though_the_floor_has_passed_the_first_during_a_pause(cluster):
+    scheduler = cluster.node(limits=ORDERED)
+    job, node = register([scheduler], lambda tenant, n: None), ByHand(scheduler)
+    paused = scheduler.job(lambda tenant, n: None, name="paused", execution_group="t:{tenant}")
+    job.using(at=at(seconds=-9)).enqueue_many(calls("abcdef", 1))
+    paused.using(at=at(seconds=-6)).enqueue("late", "first")
+    job.using(at=at(seconds=-4)).enqueue("g", 0)
+    paused.using(at=at(seconds=-2)).enqueue("late", "second")
+    node.queue.claiming.next_due(node.claimant)
+    node.claim_until("c")
+
+    scheduler.jobs.pause(paused)
+    node.claim_until("f")
+    node.queue.claiming.next_due(node.claimant)
+    scheduler.jobs.resume(paused)
+
+    fired = [each.arguments for each in node.claim_until("late")]
+    assert [each["n"] for each in fired if each["tenant"] == "late"] == ["first"]
+
+
 def test_a_job_that_is_heard_of_passes_a_flood_though_its_time_is_long_past(cluster):
     scheduler = cluster.node(limits={"t:*": 1})
     job = register([scheduler], lambda tenant, n: None)
@@ -234,6 +255,32 @@ def test_a_flood_is_set_aside_though_reading_past_it_times_out(cluster, monkeypa
 
     assert failures
     assert len(in_line(cluster)) == FLOOD // 2 - 1
+
+
+@on_one_engine
+def test_floods_are_found_again_soon_after_a_look_has_timed_out(cluster, monkeypatch):
+    now = [0]
+
+    def time_out(*_):
+        now[0] += 30
+        raise StoreError("The statement timed out.")
+
+    for module in (floods, claiming):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(floods, "_PAUSE_PER_SECOND_IN_VAIN", 20)
+    job = register([scheduler := cluster.node(limits=ONE)], lambda tenant, n: None)
+    job.using(at=at(seconds=-9)).enqueue_many(calls("a", FLOOD))
+    job.enqueue("small", 0)
+    node = ByHand(scheduler)
+    with monkeypatch.context() as failing:
+        failing.setattr(claiming, "look_ahead", time_out)
+        with pytest.raises(StoreError):
+            node.claim_until("small")
+
+    now[0] += 10
+    node.claim_until("small")
+
+    assert len(in_line(cluster)) < FLOOD / 2
 
 
 @pytest.mark.own_tables

@@ -77,11 +77,14 @@ class Candidates:
         """An earlier one-off of a line may lie under the floor, if it was committed late.
 
         The look may read past a whole backlog. It also serves the triggers that later claims will
-        meet, if they were committed before it, so those are noted first.
+        meet, if they were committed before it, so those are noted first. That holds only until the
+        floor moves, since it may pass an earlier one that is paused for a while.
         """
         if span.floor == BOTTOM:
             return
-        tx, checked = self.tx, self._sources.checked
+        tx, (floor, checked) = self.tx, self._sources.checked
+        if floor != span.floor or len(checked) > _MOST_CHECKED:
+            self._sources.checked = span.floor, (checked := set())
         ordered = (row for row in rows if not row.py_recurring and self._ordered_line(row))
         for lane, later in group_by(ordered, lane_of).items():
             if checked.issuperset(map(place_of, later)):
@@ -91,10 +94,8 @@ class Candidates:
             if hidden := glance_at_due(tx, where, lane, Span(BOTTOM, span.floor - 1), 1):
                 self._sources.floor.lower(hidden[0].next_fire_time)
                 self.out_of_turn.update(map(key_of, later))
-                continue
-            if len(checked) > _MOST_CHECKED:
-                checked.clear()
-            checked.update(map(place_of, coming))
+            else:
+                checked.update(map(place_of, coming))
 
     def _keep_turns(self, where: DueFilter, span: Span, due: Due) -> None:
         """Under a limit of one, find what another transaction's lock has made this claim pass."""

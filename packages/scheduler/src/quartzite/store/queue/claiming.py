@@ -183,20 +183,21 @@ class Claiming:
 
     def _look_ahead(self, claimant: Claimant) -> None:
         floods, began, before = self._floods, time.monotonic(), self._floods.inflows
-        if wanted := floods.begin_look():
-            beyond, seen = claimant.excluding(Exclusions(flooded=floods.inflows)), Sighting([], [])
-            try:
-                seen = self._transactions.write(lambda tx: look_ahead(tx, beyond, wanted))
-            except StoreError as error:
-                if not is_refusal(error):  # Ordinary claims will find the trigger to blame.
-                    raise
-            finally:
-                floods.note_look(seen, time.monotonic() - began)
-            self._sources.lines.note({each.line: Outlook() for each in seen.floods})
-            if seen.floods:
-                self._extra = min(self._extra, FLOOD)  # What lies behind them comes first.
-        if floods.inflows != before:
-            self._passing = None
+        if not (wanted := floods.begin_look()):
+            return
+        beyond, seen = claimant.excluding(Exclusions(flooded=floods.inflows)), Sighting([], [])
+        try:
+            seen = self._transactions.write(lambda tx: look_ahead(tx, beyond, wanted))
+        except StoreError as error:
+            if not is_refusal(error):  # Ordinary claims will find the trigger to blame.
+                raise
+        finally:
+            floods.note_look(seen, time.monotonic() - began)
+            if floods.inflows != before:
+                self._passing = None
+        self._sources.lines.note({each.line: Outlook() for each in seen.floods})
+        if seen.floods:
+            self._extra = min(self._extra, FLOOD)  # What lies behind them comes first.
 
     def _pass_floods(self, claimant: Claimant, capacity: Capacity) -> Claim:
         self._floods.wait_for_news()

@@ -18,6 +18,8 @@ from quartzite.store.queue.ready_lines import EMPTY
 
 _MOST_INFLOWS = 100
 _PAUSE_PER_SECOND, _PAUSE_PER_SECOND_IN_VAIN = 2, 20
+_LONGEST_PAUSE = 5.0
+"""A slow look may have met a stall, and not more rows."""
 _LONGEST_WAIT = 0.01
 
 
@@ -63,7 +65,8 @@ class Floods:
         self.inflows = self.inflows.union(seen.floods[: _MOST_INFLOWS - len(self.inflows)])
         self._lanes, self._unfinished = set(seen.unfinished), bool(seen.unfinished)
         pause = _PAUSE_PER_SECOND if self.inflows else _PAUSE_PER_SECOND_IN_VAIN
-        self._look_at = max(self._look_at, time.monotonic()) + pause * seconds
+        now = time.monotonic()
+        self._look_at = min(max(self._look_at, now) + pause * seconds, now + _LONGEST_PAUSE)
 
     def note(self, claim: Claim, seconds: float, *, passing: bool) -> None:
         if not passing:

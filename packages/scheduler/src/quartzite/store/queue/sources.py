@@ -12,7 +12,7 @@ from quartzite.store.db.batches import JOB, AnyRow
 from quartzite.store.db.rows import job_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.due import Claimant
-from quartzite.store.queue.floor import Floor
+from quartzite.store.queue.floor import BOTTOM, Floor
 from quartzite.store.queue.lanes import Lanes
 from quartzite.store.queue.lines import ReadHeads, lines_of
 from quartzite.store.queue.ready_lines import ReadyLines
@@ -50,8 +50,8 @@ class Sources:
     patience: Patience
     floor: Floor
     lines: ReadyLines = field(default_factory=ReadyLines)
-    checked: set[object] = field(default_factory=set)
-    """Triggers in the lanes that are known to have no earlier one under the floor."""
+    checked: tuple[int, set[object]] = field(default_factory=lambda: (BOTTOM, set()))
+    """A floor, and triggers in the lanes that are known to have no earlier one under it."""
     shares_backlog: bool = False
     """The last claim left a backlog in the lanes that is counted for the whole cluster."""
 
