@@ -12,6 +12,7 @@ from quartzite.store.queue.queue import Queue
 _BATCH = 1000
 _BATCH_DELAY = 0.01
 """Seconds for which a finished firing waits for others to share its transaction."""
+_WORTH_HALVING = 100
 _PAUSE_FOR_LOCKED = 0.02
 _IDLE = 60.0
 
@@ -44,6 +45,11 @@ class Completer:
         elif self._flush_at is None:
             self.loop.wake()
 
+    def _all_hold_others(self, count: int) -> bool:
+        """The node has nothing but this many finished firings, and others wait for them."""
+        enough = count >= max(_WORTH_HALVING, len(self._state.in_flight))
+        return enough and self._finished[0].claimed.holds_others
+
     def _step(self) -> float:
         now = time.monotonic()
         if not self._finished and not self._waiting:
@@ -54,7 +60,10 @@ class Completer:
             return self._flush_at - now
         self._urgent, self._flush_at = False, None
         batch = self._waiting
-        batch += [self._finished.popleft() for _ in range(min(len(self._finished), _BATCH))]
+        count = min(len(self._finished), _BATCH)
+        if self._all_hold_others(count):
+            count, self._urgent = count // 2, True  # The next claim then overlaps the other half.
+        batch += [self._finished.popleft() for _ in range(count)]
         self._urgent |= len(self._finished) >= _BATCH
         state = self._state
         try:
