@@ -11,8 +11,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from quartzite_core._compat import await_only, greenlet_spawn
+from quartzite_core._compat import await_only as await_only
 from quartzite_core._compat import expire_connections as expire_connections
+from quartzite_core._compat import greenlet_spawn as greenlet_spawn
 from quartzite_core._compat import is_due_for_recycling as is_due_for_recycling
 from quartzite_core._compat import resize_pool as resize_pool
 from quartzite_core._compat import statement_cache as statement_cache

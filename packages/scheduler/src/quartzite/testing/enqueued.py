@@ -9,7 +9,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import MissingGreenlet
-from sqlalchemy.util import await_only, greenlet_spawn
 
 from quartzite.jobs.parameters import Parameters
 from quartzite.model.errors import ArgumentError
@@ -20,6 +19,7 @@ from quartzite.operations.enqueueable import Job
 from quartzite.store.db.rows import job_columns
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries import listings
+from quartzite_core.database.connections import await_only, greenlet_spawn
 from quartzite_core.errors import ConfigurationError
 
 _MOST_SHOWN = 10

@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Dialect, Executable, Select
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.util import await_only
 
 from quartzite._compat import execution_steps, has_execution_steps
 from quartzite.store.db.named_rows import AnyRow, named, row_maker
 from quartzite.store.db.pools import OWN_CONNECTION
-from quartzite_core.database.connections import expire_connections
+from quartzite_core.database.connections import await_only, expire_connections
 
 _CURSOR = "quartzite.cursor"
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, TextClause
-from sqlalchemy.util import greenlet_spawn
 
 from quartzite.jobs.entries import Call, EnqueueRequest, TriggerEntry
 from quartzite.jobs.registry import Registry
@@ -28,6 +27,7 @@ from quartzite.store.queue import drafts
 from quartzite.store.queue.drafts import TriggerDraft
 from quartzite.store.queue.jobs import require_job
 from quartzite.store.queue.queue import Queue
+from quartzite_core.database.connections import greenlet_spawn
 from quartzite_core.util.iterables import batched
 
 _ROWS_IN_A_STATEMENT = 2000
