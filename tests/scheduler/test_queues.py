@@ -5,7 +5,7 @@ from threading import get_ident
 
 import pytest
 
-from quartzite import ConfigurationError, Cron, Every, Once, Scheduler
+from quartzite import ConfigurationError, Cron, Every, History, JobContext, Once, Scheduler
 from quartzite.admin.directory import SchedulerDirectory
 from quartzite.jobs.declarations import declarations, define
 from quartzite.jobs.providers import Providers
@@ -102,9 +102,35 @@ def test_a_run_again_and_a_retried_failure_keep_their_options(cluster, clock):
 
     assert sorted(map(placement, outside.triggers.list())) == [
         ("mail", 2, "tenant:a"),
-        ("mail", 8, "tenant:c"),
+        ("mail", 2, "tenant:c"),
         ("sms", 8, "tenant:b"),
     ]
+
+
+@pytest.mark.parametrize("limits", [{}, {"*": 5}], ids=["unlimited", "limited"])
+def test_a_finished_one_off_runs_again_with_the_options_that_it_had(cluster, clock, limits):
+    options = {"history": History(record_arguments=True)}
+    worker, outside = cluster.node(limits=limits, **options), cluster.node(**options)
+
+    def work(context: JobContext, tenant="a"):
+        context.report(metrics={"n": 1} if tenant == "b" else None)
+
+    bare, placed = worker.job(work, name="bare"), worker.job(work, name="placed", **OPTIONS)
+    cases = {
+        bare.enqueue().key: (None, ("default", 5, None)),
+        bare.using(queue="sms", priority=0).enqueue("b").key: (None, ("sms", 0, None)),
+        bare.using(execution_group="{{g}}").enqueue().key: ({"tenant": "c"}, ("default", 5, "{g}")),
+        placed.using(execution_group="own").enqueue().key: (None, ("mail", 8, "own")),
+        placed.using(priority=2).enqueue("b").key: ({"tenant": "c"}, ("mail", 2, "tenant:c")),
+    }
+    with worker:
+        clock.advance()
+
+    session, runs = SchedulerDirectory(outside).open(outside.name, "ada"), outside.history.runs()
+    assert sorted(list(run.metrics) for run in runs) == [[], [], [], ["n"], ["n"]]
+    for run in runs:
+        arguments, expected = cases[run.trigger]
+        assert placement(outside.triggers.get(session.run_again(run.id, arguments))) == expected
 
 
 def test_a_manual_run_counts_against_the_trigger_group_that_stands_in(cluster):

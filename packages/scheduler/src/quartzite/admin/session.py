@@ -315,8 +315,10 @@ class AdminSession:
             return Enqueued(self.retry_failure(failure.id), "created", scheduler.now())
         if arguments is None and (arguments := self.arguments_of(run)) is None:
             raise ConflictError(f"{self.why_no_arguments(run)} Give them, or {{}} for none.")
-        jobs, trigger = scheduler.jobs, self._trigger_of(run)
-        stored = jobs.run_like(trigger, arguments) if trigger else jobs.run_now(run.job, arguments)
+        if trigger := self._trigger_of(run):
+            stored = scheduler.jobs.run_like(trigger, arguments)
+        else:
+            stored = scheduler.jobs.repeat(run, arguments, scheduler.history.options_of(run.id))
         self._log("run again", run.job, f"after the run {run.id}")
         if attempts.outcome not in ("kept", "pending") and stored.fire_time:
             scheduler.history.note_repeat(attempts.runs[-1].id, stored.key, stored.fire_time)

@@ -10,6 +10,7 @@ from quartzite.jobs import callables
 from quartzite.jobs.codecs import Codec, return_codec
 from quartzite.jobs.parameters import Parameters
 from quartzite.jobs.providers import Provider, Providers
+from quartzite.model.codes import DEFAULT_PRIORITY, DEFAULT_QUEUE
 from quartzite.model.keys import JOB_GROUP, Key
 from quartzite.rules import Retry, Schedule
 
@@ -64,6 +65,13 @@ class JobDefinition:
     def on_loop(self) -> bool:
         """Its worker is a task. Any other is a thread, also one that waits for a child process."""
         return self.is_async and not self.process
+
+    @cached_property
+    def placement(self) -> tuple[str, int, str | None]:
+        """Its queue, its priority and its execution group, which may be a template."""
+        queue, priority = self.defaults.get("queue"), self.defaults.get("priority")
+        group = self.defaults.get("execution_group")
+        return queue or DEFAULT_QUEUE, DEFAULT_PRIORITY if priority is None else priority, group
 
     @cached_property
     def returns(self) -> Codec:

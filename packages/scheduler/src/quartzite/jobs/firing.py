@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 from quartzite.jobs.definition import JobDefinition
-from quartzite.model.codes import DEFAULT_PRIORITY, Ending, Result, Suspicion
+from quartzite.model.codes import DEFAULT_PRIORITY, DEFAULT_QUEUE, Ending, Result, Suspicion
 from quartzite.model.keys import Key, is_new_name
 from quartzite.model.lines import Line
 from quartzite.rules import Timeline
@@ -50,6 +50,7 @@ class ClaimedFiring:
     size: int = 0
     """The bytes of the trigger's and the job's stored data."""
     priority: int = DEFAULT_PRIORITY
+    queue: str = DEFAULT_QUEUE
     previous: int | None = None
     next: int | None = None
     attempt: int = 0

@@ -23,7 +23,7 @@ from quartzite.model.keys import (
     new_name,
     suggest,
 )
-from quartzite.model.records import Enqueued, JobInfo, Page, ParameterInfo, TriggerInfo
+from quartzite.model.records import Enqueued, JobInfo, Page, ParameterInfo, Run, TriggerInfo
 from quartzite.operations.base import (
     GroupedOperations,
     Paging,
@@ -222,10 +222,28 @@ class Jobs(GroupedOperations):
             options["execution_group"] = literal_group(trigger.key.group)
         if arguments is None or arguments == trigger.arguments:
             return self._run(trigger.job, trigger.arguments, options)
-        defaults = self._resolver.defaults(trigger.job)
+        return self._run_with_others(trigger.job, arguments, options)
+
+    def repeat(
+        self, run: Run, arguments: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> Enqueued:
+        """Run a run's job once more, with the options that the history has kept of it."""
+        if not options:
+            return self.run_now(run.job, arguments)
+        group = options["execution_group"]
+        given = {**options, "execution_group": group and literal_group(group)}
+        if arguments != run.arguments:
+            return self._run_with_others(run.job, arguments, given)
+        defaults = self._resolver.defaults(run.job)
+        return self._run(run.job, arguments, defaults.under(given, arguments))
+
+    def _run_with_others(
+        self, key: Key, arguments: Mapping[str, Any], options: dict[str, Any]
+    ) -> Enqueued:
+        defaults = self._resolver.defaults(key)
         if defaults.template:  # Other arguments may belong in another group.
             del options["execution_group"]
-        return self._run(trigger.job, arguments, defaults.under(options, arguments))
+        return self._run(key, arguments, defaults.under(options, arguments))
 
     def _run(self, key: Key, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> Enqueued:
         spec = make_spec(Once(), options)

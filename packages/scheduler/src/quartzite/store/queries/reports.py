@@ -19,7 +19,7 @@ from quartzite.store.db.rows import job_columns, job_of, key_of, moment
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries.listings import Search, page, span
 from quartzite.store.queue.history import was_cut_off
-from quartzite.store.queue.repeats import REPEATED
+from quartzite.store.queue.repeats import NOTES
 
 Word = TypeVar("Word")
 Period = tuple[datetime | None, datetime | None]
@@ -97,8 +97,8 @@ def durations(tx: Transaction, search: Search, period: Period) -> Durations | No
 
 
 def read_run(row: AnyRow, *, whole: bool = False) -> Run:
-    metrics = job_data.data_or_nothing(row.metrics)
-    metrics.pop(REPEATED, None)
+    stored = job_data.data_or_nothing(row.metrics)
+    metrics = {name: value for name, value in stored.items() if name not in NOTES}
     plain: Result = "succeeded" if row.succeeded else "failed"
     return Run(
         id=row.entry_id,

@@ -288,6 +288,7 @@ class Judge:
             execution_group=execution_group_of(self.tx, row),
             size=len(stored or b"") + len(job.job_data or b""),
             priority=priority_of(row),
+            queue=row.py_queue,
             previous=row.prev_fire_time,
             next=after["next_fire_time"],
             attempt=occurrence.attempt,

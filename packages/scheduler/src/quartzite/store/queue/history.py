@@ -13,6 +13,7 @@ from quartzite.rules import from_ticks
 from quartzite.store.db.batches import ENTRY, JOB, AnyRow
 from quartzite.store.db.rows import job_columns, job_of, key_columns, key_of
 from quartzite.store.db.transaction import Transaction
+from quartzite.store.queue.repeats import noted_metrics
 from quartzite.store.queue.statuses import MAX_MESSAGE, add_to_statuses
 from quartzite_core.util.iterables import group_by
 
@@ -106,7 +107,7 @@ def run_rows(
             "result": _RESULT_CODES[result],
             "summary": fit_message(tx, "summary", summary),
             "execution_log": firing.log,
-            "metrics": firing.metrics,
+            "metrics": noted_metrics(firing),
             "fire_instance_id": claimed.id,
             "manual": job_data.MANUAL in claimed.trigger_data,
             "job_input_too_large": False,

@@ -1,24 +1,51 @@
-"""Noting on a run that an operator has repeated it, so that its attempts can be followed.
+"""Notes for repeating a run: the options that it had, and the trigger that has repeated it.
 
-The history's table is Quartz.NET's and has no column for this, so the note is among the metrics.
+The history's table is Quartz.NET's and has no column for these, so they are among the metrics.
 """
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+from quartzite.jobs.firing import FinishedFiring
 from quartzite.model import job_data
 from quartzite.model.keys import Key
 from quartzite.store.db.batches import ENTRY
 from quartzite.store.db.transaction import Transaction
 from quartzite_core.dialect.runtime import RowLock
 
-REPEATED = "QUARTZITE_REPEATED"
+REPEATED, OPTIONS = NOTES = "QUARTZITE_REPEATED", "QUARTZITE_OPTIONS"
+_KEPT = "queue", "priority", "execution_group"
 
 
 class Repeat(NamedTuple):
     trigger: Key
     due: int
+
+
+def noted_metrics(firing: FinishedFiring) -> str | None:
+    """A run's metrics, with its queue, priority and group unless those are simply its job's."""
+    claimed = firing.claimed
+    placement = claimed.queue, claimed.priority, claimed.execution_group
+    if placement == claimed.definition.placement:
+        return firing.metrics
+    note = _note(*placement)
+    return f"{firing.metrics[:-1]},{note[1:]}" if firing.metrics else note
+
+
+@lru_cache(1024)
+def _note(*placement: object) -> str:
+    return json.dumps({OPTIONS: json.dumps(placement)})
+
+
+def noted_options(tx: Transaction, run_id: str) -> dict[str, Any]:
+    rows = tx.fetch(tx.tables.execution_history, ENTRY, [(run_id,)], ("metrics",))
+    try:
+        noted = json.loads(job_data.data_or_nothing(rows[0].metrics)[OPTIONS])
+        return dict(zip(_KEPT, noted, strict=True))
+    except (LookupError, TypeError, ValueError):
+        return {}
 
 
 def note_repeats(tx: Transaction, triggers: Mapping[str, Key], due: int) -> None:

@@ -22,6 +22,7 @@ from quartzite.store.db.batches import JOB
 from quartzite.store.db.manager import TransactionManager
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.history import fit_message, run_rows
+from quartzite.store.queue.repeats import noted_metrics
 from quartzite.store.queue.statuses import EARLIEST, LATEST, TOTALS, status_of
 from quartzite_core.util.iterables import group_by
 
@@ -101,12 +102,13 @@ def _statuses(tx: Transaction, node: str, firings: list[FinishedFiring]) -> str:
 
 
 def _reports(tx: Transaction, firings: list[FinishedFiring]) -> dict[str, str]:
-    if not [x for x in firings if x.summary or x.metrics or x.log or x.result != "succeeded"]:
+    metrics = [*map(noted_metrics, firings)]
+    if not (any(metrics) or [x for x in firings if x.summary or x.log or x.result != "succeeded"]):
         return _NO_REPORTS
     return {
         "results": array_literal([RESULTS.index(each.result) for each in firings]),
         "summaries": array_literal([fit_message(tx, "summary", each.summary) for each in firings]),
-        "metrics": array_literal([each.metrics for each in firings]),
+        "metrics": array_literal(metrics),
         "logs": array_literal([each.log for each in firings]),
     }
 

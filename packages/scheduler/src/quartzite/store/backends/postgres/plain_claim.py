@@ -138,6 +138,7 @@ def claim_plain(
         stored,
         limited_as,
         priority,
+        queue,
         row,
     ), fired_row in zip(rows, (fired_rows or "").split(), strict=True):
         job, definition, data = jobs[job_name, job_group]
@@ -154,7 +155,7 @@ def claim_plain(
             ClaimedFiring(
                 id_, definition, job, trigger, arguments, own, data,
                 due, due, due, start, limited_as, definition.recover, row, fired_row, writer,
-                len(stored or b"") + len(data or b""), priority,
+                len(stored or b"") + len(data or b""), priority, queue,
             )
         )  # fmt: skip
         if due < late and taken is firings:

@@ -71,7 +71,7 @@ moved AS (
         AND t.trigger_state IS NOT DISTINCT FROM 'WAITING'
     RETURNING CAST(:stem AS text) || lpad(to_hex(number), 4, '0') AS entry_id, t.trigger_name,
         t.trigger_group, t.job_name, t.job_group, t.prev_fire_time, t.start_time, t.priority,
-        t.job_data, t.execution_group, t.ctid, recovers
+        t.job_data, t.execution_group, t.py_queue, t.ctid, recovers
 ),
 fired AS (
     INSERT INTO {fired_triggers} (
@@ -85,7 +85,7 @@ fired AS (
     RETURNING ctid
 )
 {record}
-SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, CAST(json_build_array(
+SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, CAST(json_build_array(
     count(*),
     CASE WHEN count(*) < CAST(:limit AS bigint) THEN ({later} LIMIT 1) END,
     CAST(txid_current_if_assigned() & 4294967295 AS text),
@@ -97,5 +97,5 @@ SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, CAST(json_bui
 FROM due
 UNION ALL
 SELECT entry_id, trigger_name, trigger_group, job_name, job_group, prev_fire_time, start_time,
-    job_data, execution_group, priority, CAST(ctid AS text)
+    job_data, execution_group, priority, py_queue, CAST(ctid AS text)
 FROM moved
