@@ -79,7 +79,7 @@ class ClaimedFiring:
     grace: float = math.inf
     """The seconds by which it may miss `start_by`."""
     counted_at: int | None = None
-    """Under a rate, when the group's log counts its start. None once that cannot be taken back."""
+    """Under a rate, when the group's log counts its start."""
     timelines: tuple[Timeline, Timeline] | None = None
     """A repeating trigger's, before the claim and after it."""
 

@@ -216,7 +216,6 @@ class Execution:
         deadline = self._claimed.start_by
         if deadline is not None and not state.starts.note(deadline, self._claimed.grace):
             return False
-        self._claimed.counted_at = None
         current_firing.set(self._claimed)
         captures = self._definition.capture_logs
         if settings.capture_logs if captures is None else captures:

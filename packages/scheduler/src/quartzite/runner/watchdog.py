@@ -70,5 +70,6 @@ class Watchdog:
             return
         in_flight.remove_hung(firing)
         if claimed.bars_overlap:
-            self._finished(FinishedFiring(claimed))  # This only deletes its disowned row.
+            # This only deletes its disowned row.
+            self._finished(FinishedFiring(claimed, started=firing.started))
         logger.info("The hung run of %s has ended (trigger %s)", claimed.job, claimed.trigger)

@@ -1,7 +1,9 @@
 """What the limits allow in one claim: how much room each line has, and who is ahead in it."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -19,6 +21,18 @@ from quartzite.store.queue.ready_lines import EMPTY, Outlook, Turn
 
 _UNLIMITED = 2**62
 _GROUP = ("execution_group",)
+
+
+class Terms(NamedTuple):
+    """What its lines' limits ask of a firing. `ClaimedFiring` explains each."""
+
+    fenced: bool = False
+    start_by: float | None = None
+    grace: float = math.inf
+    counted_at: int | None = None
+
+
+NO_TERMS = Terms()
 
 
 class Place:
@@ -147,6 +161,16 @@ class Admission:
     def has_rate(self, lines: Sequence[Line]) -> bool:
         return self._starts is not None and any(line in self._starts.logs for line in lines)
 
+    def terms(self, lines: Sequence[Line]) -> Terms:
+        terms, starts = NO_TERMS, self._starts
+        for line in lines:
+            if (limit := self.places[line].limit) is not None and limit.scope == "cluster":
+                terms = Terms(True, *terms[1:])
+            if starts is not None and line in starts.logs:
+                grace = min(terms.grace, starts.graces[line])
+                terms = Terms(terms.fenced, starts.deadline, grace, starts.counted_at(line))
+        return terms
+
     def take(self, firing: ClaimedFiring, previous: ClaimedFiring | None) -> None:
         if previous is not None:
             self._end_series(previous.lines)  # A firing can have only one follower.
@@ -154,11 +178,7 @@ class Admission:
             place = self.places[line]
             place.room -= previous is None or line not in previous.lines
             place.tail = firing if firing.prefetchable and place.is_serial else None
-            firing.fenced |= place.limit is not None and place.limit.scope == "cluster"
             if self._starts is not None and line in self._starts.logs:
-                firing.start_by = self._starts.deadline
-                firing.grace = min(firing.grace, self._starts.graces[line])
-                firing.counted_at = self._starts.counted_at(line)
                 self._granted[line] += 1
 
     def write(self) -> dict[Line, Outlook | None]:

@@ -6,7 +6,7 @@ Pauses, limits, overlap policies and misfires are all decided here, when a trigg
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from quartzite.jobs.definition import JobDefinition
 from quartzite.jobs.firing import ClaimedFiring
@@ -28,6 +28,14 @@ from quartzite.store.queue.parking import PARKED
 from quartzite.store.queue.pauses import NO_PAUSE, PausedGroups, paused_groups
 from quartzite.store.queue.removal import fail
 from quartzite.store.queue.timing import Occurrence, Timing
+
+
+class _Call(NamedTuple):
+    definition: JobDefinition
+    size: int
+    """The bytes of the trigger's stored data."""
+    data: dict[str, Any]
+    arguments: dict[str, Any]
 
 
 class Judge:
@@ -176,9 +184,8 @@ class Judge:
             self.needs_worker, self.stopped = not can_wait, True
             self._leave_for_next_claim(row, lines)
         elif (occurrence := self.timing.occurrence(key, row)) is not None:
-            firing = self._fire(key, row, definition, occurrence, stored, data, arguments)
-            firing.prefetchable, firing.suspicion, firing.lines = can_wait, suspicion, lines
-            firing.holds_others |= watched or bool(lines)
+            call = _Call(definition, len(stored or b""), data, arguments)
+            firing = self._fire(key, row, call, occurrence, lines, previous, can_wait=can_wait)
             self._take_place(firing, previous)
 
     def _is_held(self, key: Key, row: AnyRow, data: Mapping[str, Any]) -> bool:
@@ -188,8 +195,6 @@ class Judge:
         return job_data.SUSPECT in data and self.holds.as_suspect(key, data[job_data.SUSPECT])
 
     def _take_place(self, firing: ClaimedFiring, previous: ClaimedFiring | None) -> None:
-        if previous is not None:
-            firing.follows = previous.id
         if self.free > 0 and previous is None:
             self.free -= 1
         else:
@@ -259,12 +264,16 @@ class Judge:
         self,
         key: Key,
         row: AnyRow,
-        definition: JobDefinition,
+        call: _Call,
         occurrence: Occurrence,
-        stored: bytes | None,
-        data: dict[str, Any],
-        arguments: dict[str, Any],
+        lines: tuple[Line, ...],
+        previous: ClaimedFiring | None,
+        *,
+        can_wait: bool,
     ) -> ClaimedFiring:
+        definition, size, data, arguments = call
+        suspicion, terms = data.get(job_data.SUSPECT), self.admission.terms(lines)
+        watched = job_data.FOLLOWS in data or suspicion is not None
         job_key, firing_id, policy = job_of(row), self.claimant.new_id(), overlap_of(row)
         job, exclusive = self.jobs.rows[job_key], job_key in self.jobs.exclusive
         blocks = exclusive or policy == "buffer_one"
@@ -286,7 +295,8 @@ class Judge:
             stamp=after["prev_fire_time"] or occurrence.due,
             trigger_start=after.get("start_time", row.start_time),
             execution_group=execution_group_of(self.tx, row),
-            size=len(stored or b"") + len(job.job_data or b""),
+            prefetchable=can_wait,
+            size=size + len(job.job_data or b""),
             priority=priority_of(row),
             queue=row.py_queue,
             previous=row.prev_fire_time,
@@ -296,8 +306,15 @@ class Judge:
             pinned=bool(row.preferred_node),
             durable=job.is_durable,
             exclusive=exclusive,
-            holds_others=policy not in ("default", "allow_all"),
+            fenced=terms.fenced,
+            holds_others=watched or bool(lines) or policy not in ("default", "allow_all"),
+            suspicion=suspicion,
+            lines=lines,
             rank=row.py_rank,
+            follows=previous.id if previous else None,
+            start_by=terms.start_by,
+            grace=terms.grace,
+            counted_at=terms.counted_at,
             timelines=occurrence.timelines,
         )
         self.firings.append(firing)

@@ -113,7 +113,7 @@ class _Completion:
         unused = [
             each.claimed
             for each in self.firings
-            if each.claimed.counted_at and each.ending is Ending.UNSTARTED
+            if each.claimed.counted_at and each.ending is Ending.UNSTARTED and not each.started
         ]
         if unused:
             tx.lock("TRIGGER_ACCESS")
