@@ -11,7 +11,7 @@ from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.clock import Clock
 from quartzite.model.codes import Ending
 from quartzite.model.errors import StoreError
-from quartzite.store.queue import claiming, floods, floor, look_ahead, ration
+from quartzite.store.queue import claiming, floods, floor, look_ahead, search_budget
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from tests.scheduler.support import at, eventually, queue_of, ticks
@@ -42,7 +42,7 @@ def _small_floods(monkeypatch):
     monkeypatch.setattr(look_ahead, "_MOVED_AT_ONCE", 6)
     monkeypatch.setattr(claiming, "_MOST_SET_ASIDE", 5)
     monkeypatch.setattr(floor, "_QUICK", -1)
-    monkeypatch.setattr(ration, "_PAUSE_PER_SECOND", 10**9)
+    monkeypatch.setattr(search_budget, "_PAUSE_PER_SECOND", 10**9)
 
 
 class ByHand:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from quartzite import Every
-from quartzite.store.queue import floor, ration
+from quartzite.store.queue import floor, search_budget
 from quartzite.store.queue.lanes import MOST_PRIORITIES
 from tests.scheduler.support import START, at, eventually
 
@@ -132,8 +132,8 @@ def test_a_trigger_that_appears_below_the_floor_is_found(cluster, clock, ran, mo
 
 
 def test_searches_are_rationed_for_their_length_and_not_for_one_stall(monkeypatch):
-    now, searches, pauses = [0.0], ration.Ration(), []
-    monkeypatch.setattr(ration, "time", SimpleNamespace(monotonic=lambda: sum(now)))
+    now, searches, pauses = [0.0], search_budget.SearchBudget(), []
+    monkeypatch.setattr(search_budget, "time", SimpleNamespace(monotonic=lambda: sum(now)))
     for seconds in (0.25, 30, 0.25, 2, 2):
         searches.spend(lambda seconds=seconds: now.append(seconds))
         pauses.append(searches.allowed_at - sum(now))

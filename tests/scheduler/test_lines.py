@@ -24,8 +24,8 @@ from quartzite.store.queue import (
     claiming,
     claims,
     floor,
-    ration,
     ready_lines,
+    search_budget,
     sources,
     sweeps,
 )
@@ -263,7 +263,7 @@ def test_prefetching_does_not_pass_an_ordered_groups_retry(cluster):
 @pytest.mark.parametrize("server", [e for e in ENGINES if e not in NO_SKIPPING], indirect=True)
 @pytest.mark.parametrize("limits", [ONE, ORDERED])
 def test_only_an_ordered_group_waits_for_a_callers_lock(cluster, monkeypatch, limits):
-    monkeypatch.setattr(sources.Patience, "locked_for", lambda *_: math.inf)
+    monkeypatch.setattr(sources.LockWaits, "locked_for", lambda *_: math.inf)
     scheduler, ran = cluster.node(limits=limits, poll_interval=0.02), []
     job = register([scheduler], lambda tenant, n: ran.append(n))
     for n in range(3):
@@ -394,7 +394,7 @@ def test_a_line_whose_heads_are_a_busy_peers_is_left_alone(cluster, clock, monke
 
 @pytest.mark.parametrize("server", [e for e in ENGINES if e not in NO_SKIPPING], indirect=True)
 def test_a_locked_trigger_keeps_its_turn_in_line_for_a_while(cluster, gate, monkeypatch):
-    monkeypatch.setattr(sources.Patience, "locked_for", lambda *_: 15.0)  # A frozen node's.
+    monkeypatch.setattr(sources.LockWaits, "locked_for", lambda *_: 15.0)  # A frozen node's.
     scheduler = cluster.node(limits=ONE, poll_interval=0.02, max_ahead=0)
     job = register([scheduler], lambda tenant, n: gate.wait(n))
     for n in range(4):
@@ -408,7 +408,7 @@ def test_a_locked_trigger_keeps_its_turn_in_line_for_a_while(cluster, gate, monk
             job.enqueue("b", "other")
             eventually(lambda: "other" in gate.seen)
             assert gate.seen == [0, "other"]
-            monkeypatch.setattr(sources.Patience, "locked_for", lambda *_: 20.0)
+            monkeypatch.setattr(sources.LockWaits, "locked_for", lambda *_: 20.0)
             eventually(lambda: 3 in gate.seen)
         eventually(lambda: gate.seen == [0, "other", 2, 3, 1])
 
@@ -741,7 +741,7 @@ def test_no_trigger_joins_a_line_ahead_of_one_that_waits_for_a_worker(cluster):
 
 def test_a_trigger_that_is_committed_late_is_not_passed_under_the_floor(cluster, monkeypatch):
     monkeypatch.setattr(floor, "_QUICK", -1)
-    monkeypatch.setattr(ration, "_PAUSE_PER_SECOND", 10**9)
+    monkeypatch.setattr(search_budget, "_PAUSE_PER_SECOND", 10**9)
     scheduler = cluster.node(limits=ORDERED)
     job = register([scheduler], lambda tenant: None)
     claimant = Claimant("by hand", scheduler._registry.by_code, lambda: uuid.uuid4().hex)

@@ -9,7 +9,7 @@ from sqlalchemy import text
 from quartzite import Every, GroupLimit, JobContext
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.codes import Ending
-from quartzite.store.queue import claims, lost_parents, ration
+from quartzite.store.queue import claims, lost_parents, search_budget
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.completions import complete
 from quartzite.store.queue.due import Claimant
@@ -134,7 +134,7 @@ def drain(nodes, count):
 @pytest.mark.parametrize("nodes", [1, 4])
 def test_rows_read_for_each_job_do_not_grow_with_the_backlog(postgres_cluster, monkeypatch, nodes):
     """Index entries are counted, in all the tables, since a scan need not fetch their rows."""
-    monkeypatch.setattr(ration, "_PAUSE_PER_SECOND", 10**9)  # Those searches go by time instead.
+    monkeypatch.setattr(search_budget, "_PAUSE_PER_SECOND", 10**9)  # Those go by time instead.
     cluster, read = postgres_cluster, {}
     options = {"limits": {"tenant:*": GroupLimit(1, "cluster")}, "queues": ["default"]}
     fills = [tenants, one_tenant, serial, crons, urgent_among_later_ones, behind_another_queue]

@@ -6,7 +6,7 @@ from typing import cast
 from quartzite.client.resources import Resource
 from quartzite.model.records import JobResult
 from quartzite.model.settings import Duration
-from quartzite.operations.results import Patience, ResultRef, id_of
+from quartzite.operations.results import ResultRef, WaitDeadline, id_of
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
@@ -20,8 +20,8 @@ class Results(Resource):
 
     def wait(self, job: ResultRef, timeout: Duration | None = None) -> JobResult:
         """This polls, so that it holds none of the server's threads."""
-        patience, pause = Patience(job, timeout), _FIRST_PAUSE
-        while not ((result := self.get(patience.id)) and result.ended):
-            time.sleep(min(pause, patience.left(result)))
+        deadline, pause = WaitDeadline(job, timeout), _FIRST_PAUSE
+        while not ((result := self.get(deadline.id)) and result.ended):
+            time.sleep(min(pause, deadline.left(result)))
             pause = min(pause * 1.5, _LONGEST_PAUSE)
         return result

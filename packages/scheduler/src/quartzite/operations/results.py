@@ -106,7 +106,7 @@ class Results(Operations):
         return replace(found.result, value=decode_value(job, found.value))
 
 
-class Patience:
+class WaitDeadline:
     """How long a wait may go on."""
 
     def __init__(self, job: ResultRef, timeout: Duration | None) -> None:
@@ -139,8 +139,8 @@ class _Wait:
     """What `wait` and its awaitable form share: all but the sleeping."""
 
     def __init__(self, owner: Results, job: ResultRef, timeout: Duration | None) -> None:
-        self._owner, self._patience = owner, Patience(job, timeout)
-        self._id = self._patience.id
+        self._owner, self._deadline = owner, WaitDeadline(job, timeout)
+        self._id = self._deadline.id
         self._waiter: Waiter | None = None
         self._lock = threading.Lock()
         """A task that is cancelled closes the wait while a thread may still look."""
@@ -151,7 +151,7 @@ class _Wait:
         transactions, found = self._owner._transactions, self._owner._find(self._id)
         if found and found.result.ended:
             return self._owner._with_value(found)
-        left = self._patience.left(found and found.result)
+        left = self._deadline.left(found and found.result)
         if found and found.is_silent and transactions.store.is_writable("additions"):
             with suppress(StoreError):  # As on a replica. Polling will do.
                 transactions.brief.write(partial(results.have_announced, id_=self._id))

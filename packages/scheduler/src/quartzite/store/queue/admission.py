@@ -17,7 +17,7 @@ from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import NO_GROUP, execution_group_of
 from quartzite.store.queue.lines import is_shared, limit_of
 from quartzite.store.queue.rates import StartLogs, rates_of
-from quartzite.store.queue.ready_lines import EMPTY, Outlook, Turn
+from quartzite.store.queue.ready_lines import EMPTY, LineStatus, Turn
 
 _UNLIMITED = 2**62
 _GROUP = ("execution_group",)
@@ -181,26 +181,26 @@ class Admission:
             if self._starts is not None and line in self._starts.logs:
                 self._granted[line] += 1
 
-    def write(self) -> dict[Line, Outlook | None]:
+    def write(self) -> dict[Line, LineStatus | None]:
         """Store the starts that were granted, and tell which lines are worth another look."""
-        starts, outlooks = self._starts, dict[Line, Outlook | None]()
+        starts, statuses = self._starts, dict[Line, LineStatus | None]()
         if starts is not None:
             for line, granted in self._granted.items():
                 starts.logs[line].add(starts.counted_at(line), granted)
             starts.write(self._granted)
         for line, place in self.places.items():
             if starts is not None and line in starts.logs and starts.logs[line].room <= 0:
-                outlooks[line] = Outlook(after=starts.reopens(line))
+                statuses[line] = LineStatus(after=starts.reopens(line))
             elif place.opens:
-                outlooks[line] = Outlook(after=place.opens, may_change=True)
+                statuses[line] = LineStatus(after=place.opens, may_change=True)
             elif place.behind is not None:
-                outlooks[line] = Outlook(behind=place.behind, turn=place.turn)
+                statuses[line] = LineStatus(behind=place.behind, turn=place.turn)
             elif place.room <= 0:
-                outlooks[line] = None
+                statuses[line] = None
             elif place.left is None and not place.look_again:
-                outlooks[line] = EMPTY
+                statuses[line] = EMPTY
             elif line.job and line.trunk and self.places[line.trunk].room <= 0:
-                outlooks[line] = Outlook(behind=line.trunk, turn=place.turn)
+                statuses[line] = LineStatus(behind=line.trunk, turn=place.turn)
             else:
-                outlooks[line] = Outlook(place.left)
-        return outlooks
+                statuses[line] = LineStatus(place.left)
+        return statuses

@@ -102,7 +102,7 @@ class Candidates:
         runtime, places = self.tx.store.runtime, self.admission.places
         if runtime.embedded or not runtime.skips_locked_rows:
             return
-        patience, waits_in = self._sources.patience, self._ordered_line
+        lock_waits, waits_in = self._sources.lock_waits, self._ordered_line
         for lane, rows in due.rows.items():
             ours = set(map(key_of, rows))
             wanted = {key_of(row): (line, row) for row in rows if (line := waits_in(row))}
@@ -110,8 +110,8 @@ class Candidates:
             for row in self._as_far_as(where, lane, span, set(wanted), len(ours)):
                 if key_of(row) in ours or (line := waits_in(row)) is None:
                     continue
-                seconds = patience.locked_for(key_of(row))
-                if places[line].is_ordered or seconds < patience.seconds:
+                seconds = lock_waits.locked_for(key_of(row))
+                if places[line].is_ordered or seconds < lock_waits.seconds:
                     first[line] = min(first.get(line, age(row)), age(row))
                     if due.more and seconds >= _LONG_LOCK:
                         self.stalled.add(line)

@@ -7,8 +7,8 @@ from quartzite.jobs.firing import ClaimedFiring
 from quartzite.model import codes
 from quartzite.model.keys import Key
 from quartzite.model.lines import Line
-from quartzite.store.queue.due import Exclusions, Inflow
-from quartzite.store.queue.ready_lines import Outlook
+from quartzite.store.queue.due import Exclusions, LineBacklog
+from quartzite.store.queue.ready_lines import LineStatus
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ class Claim:
     """How many triggers were fired, passed over, paused, blocked or put in error."""
     set_aside: int = 0
     """How many were unable to fire, in lanes where none was left only for lack of a worker."""
-    joined: Mapping[Inflow, int] = field(default_factory=dict)
+    joined: Mapping[LineBacklog, int] = field(default_factory=dict)
     """How many went from each lane to each line."""
     exclusions: Exclusions = field(default_factory=Exclusions)
     """What was left as it is, although it cannot fire here at the moment."""
-    outlooks: Mapping[Line, Outlook | None] = field(default_factory=dict)
+    statuses: Mapping[Line, LineStatus | None] = field(default_factory=dict)
     """For each line that was looked at."""
     more: bool = False
     """More may be due."""

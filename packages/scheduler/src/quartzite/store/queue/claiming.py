@@ -26,11 +26,11 @@ from quartzite.store.queue.claims import Judge
 from quartzite.store.queue.due import Claimant, Exclusions, Span, next_due
 from quartzite.store.queue.floods import Floods
 from quartzite.store.queue.floor import BOTTOM, Floor
-from quartzite.store.queue.look_ahead import FLOOD, Sighting, look_ahead
-from quartzite.store.queue.ration import Ration
-from quartzite.store.queue.ready_lines import Outlook
+from quartzite.store.queue.look_ahead import FLOOD, FoundFloods, look_ahead
+from quartzite.store.queue.ready_lines import LineStatus
 from quartzite.store.queue.removal import fail
-from quartzite.store.queue.sources import Jobs, Patience, Sources
+from quartzite.store.queue.search_budget import SearchBudget
+from quartzite.store.queue.sources import Jobs, LockWaits, Sources
 from quartzite_core.dialect.runtime import RowLock
 from quartzite_core.errors import QuartziteError
 
@@ -53,9 +53,9 @@ class Claiming:
     def __init__(self, transactions: TransactionManager) -> None:
         self._transactions = transactions
         self._poll = transactions.settings.poll_interval.total_seconds()
-        patience, self._floor = Patience(transactions.settings), Floor()
+        lock_waits, self._floor = LockWaits(transactions.settings), Floor()
         self._sources = Sources(
-            lanes.Lanes(self.list_lanes), self.read_heads, patience, self._floor
+            lanes.Lanes(self.list_lanes), self.read_heads, lock_waits, self._floor
         )
         self._busy = False
         """The last claim left more to take."""
@@ -64,7 +64,7 @@ class Claiming:
         self._exclusions, self._excluded_until = Exclusions(), 0.0
         self._retry_at = math.inf
         """When to judge again what the last claims have left as it is."""
-        self._surveys, self._survey_wanted, self._has_lines = Ration(), True, False
+        self._surveys, self._survey_wanted, self._has_lines = SearchBudget(), True, False
         self._limits: GroupLimits | None = None
         """Those at the last survey. What is known of a line holds only while they do."""
         self._suspects = 0
@@ -95,7 +95,7 @@ class Claiming:
     def start_over(self) -> None:
         """Have the next claim look everywhere, whatever that costs."""
         self.hear(BOTTOM)
-        self._excluded_until, self._surveys = 0.0, Ration()
+        self._excluded_until, self._surveys = 0.0, SearchBudget()
 
     def look_at(self) -> float:
         """When to look for what no notification tells of, by the monotonic clock."""
@@ -146,26 +146,26 @@ class Claiming:
 
     def _survey(
         self, claimant: Claimant, known: Container[int], tx: Transaction
-    ) -> dict[Line, Outlook]:
+    ) -> dict[Line, LineStatus]:
         where = claimant.filter(tx)
         ids = self.list_lines(tx, where)
         self._has_lines = bool(ids)
         new = [(id_, 1) for id_ in ids if id_ not in known]
         heads = self.read_heads(tx, lines.HeadQuery(where, only_ours=False), new) if new else []
-        jobs, found = Jobs(tx, claimant), dict[Line, Outlook]()
+        jobs, found = Jobs(tx, claimant), dict[Line, LineStatus]()
         jobs.read(map(job_of, heads))
         for row in heads:
             needs = jobs.lines_of(row)
             line = next((each for each in needs if each.id == row.py_line), None)
             limit = line and lines.limit_of(tx, line)
             if line and limit and limit.ordered and lines.waits_for_retry(tx, row):
-                found[line] = Outlook(after=row.next_fire_time, may_change=True)
+                found[line] = LineStatus(after=row.next_fire_time, may_change=True)
             elif line and row.ours and line != needs[-1]:
-                found[line] = Outlook(behind=needs[-1], turn=lines.turn_of(row))
+                found[line] = LineStatus(behind=needs[-1], turn=lines.turn_of(row))
             elif line is not None or row.ours:
-                found[line or Line(row.py_line)] = Outlook()
+                found[line or Line(row.py_line)] = LineStatus()
             else:  # It is under a peer's limit, and may hold nothing for this node.
-                found[Line(row.py_line)] = Outlook(after=tx.now + _UNKNOWN_LINE_WAITS)
+                found[Line(row.py_line)] = LineStatus(after=tx.now + _UNKNOWN_LINE_WAITS)
         return found
 
     def claim(self, claimant: Claimant, capacity: Capacity) -> Claim:
@@ -177,15 +177,15 @@ class Claiming:
             claim = (self._pass_floods if passing else self._next)(claimant, capacity)
         finally:  # A passing claim that fails must use up its turn too.
             floods.note(claim, time.monotonic() - began, passing=passing)
-            if not floods.inflows:
+            if not floods.backlogs:
                 self._passing = None
         return replace(claim, more=True) if passing else claim
 
     def _look_ahead(self, claimant: Claimant) -> None:
-        floods, began, before = self._floods, time.monotonic(), self._floods.inflows
+        floods, began, before = self._floods, time.monotonic(), self._floods.backlogs
         if not (wanted := floods.begin_look()):
             return
-        beyond, seen = claimant.excluding(Exclusions(flooded=floods.inflows)), Sighting([], [])
+        beyond, seen = claimant.excluding(Exclusions(flooded=floods.backlogs)), FoundFloods([], [])
         try:
             seen = self._transactions.write(lambda tx: look_ahead(tx, beyond, wanted))
         except StoreError as error:
@@ -193,19 +193,19 @@ class Claiming:
                 raise
         finally:
             floods.note_look(seen, time.monotonic() - began)
-            if floods.inflows != before:
+            if floods.backlogs != before:
                 self._passing = None
-        self._sources.lines.note({each.line: Outlook() for each in seen.floods})
+        self._sources.lines.note({each.line: LineStatus() for each in seen.floods})
         if seen.floods:
             self._extra = min(self._extra, FLOOD)  # What lies behind them comes first.
 
     def _pass_floods(self, claimant: Claimant, capacity: Capacity) -> Claim:
         self._floods.wait_for_news()
-        claimant = claimant.excluding(Exclusions(flooded=self._floods.inflows))
+        claimant = claimant.excluding(Exclusions(flooded=self._floods.backlogs))
         if (passing := self._passing) is None:
             passing = type(self)(self._transactions)
             own = passing._sources
-            own.lines, own.patience = self._sources.lines, self._sources.patience
+            own.lines, own.lock_waits = self._sources.lines, self._sources.lock_waits
             self._passing = passing
             passing.next_due(claimant)
         return passing._next(claimant, capacity)
@@ -217,7 +217,7 @@ class Claiming:
             self._keep_up(claimant)
         claim = self._claim(claimant.excluding(self._exclusions), capacity)
         ready = self._sources.lines
-        ready.note(claim.outlooks)
+        ready.note(claim.statuses)
         ready.note_served({x.lines: None for x in claim.firings if x.exclusive}, claim.now)
         self._extra = min(_MOST_SET_ASIDE, 4 * claim.set_aside) if claim.more else 0
         if not claim.more and ready.any_ready(claim.now):

@@ -19,7 +19,7 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes
 from quartzite.store.queue.candidates import Candidates
 from quartzite.store.queue.claim_records import Claim
-from quartzite.store.queue.due import Inflow, execution_group_of
+from quartzite.store.queue.due import LineBacklog, execution_group_of
 from quartzite.store.queue.history import MisfireLog
 from quartzite.store.queue.holds import Holds, overlap_of
 from quartzite.store.queue.lanes import lane_of, priority_of
@@ -66,7 +66,7 @@ class Judge:
         self.lanes_with_work: set[object] = set()
         """Their lanes. The next claim need not read far in those."""
         self.set_aside: list[AnyRow] = []
-        self.joined: Counter[Inflow] = Counter()
+        self.joined: Counter[LineBacklog] = Counter()
         self.too_early: int | None = None
 
     def run(self) -> Claim:
@@ -93,7 +93,7 @@ class Judge:
             set_aside=sum(lane_of(row) not in self.lanes_with_work for row in self.set_aside),
             joined=self.joined,
             exclusions=self.holds.exclusions,
-            outlooks=self.admission.write(),
+            statuses=self.admission.write(),
             more=self.left or (candidates.more and gets_on),
             needs_worker=self.needs_worker,
             needs_quiet=self.needs_quiet,
@@ -239,7 +239,7 @@ class Judge:
             self.changes.set(key, **line_columns(line, rank_of(row)))
             self.admission.join(lines, age(row))
             self.set_aside.append(row)
-            self.joined[Inflow(line, lane_of(row))] += 1
+            self.joined[LineBacklog(line, lane_of(row))] += 1
             self.tx.wake_at(LOOK_AT_LINES)
         return False
 

@@ -66,7 +66,7 @@ class Span(NamedTuple):
     horizon: int
 
 
-class Inflow(NamedTuple):
+class LineBacklog(NamedTuple):
     """The triggers that go from one lane to a line."""
 
     line: Line
@@ -81,7 +81,7 @@ class Exclusions:
     triggers: frozenset[Key] = frozenset()
     stalled: frozenset[Line] = frozenset()
     """Lines whose next trigger another transaction holds."""
-    flooded: frozenset[Inflow] = frozenset()
+    flooded: frozenset[LineBacklog] = frozenset()
     """These are left in the lanes, as are their lines' lower priorities. The heads are taken."""
 
     def __bool__(self) -> bool:
@@ -209,9 +209,9 @@ def not_excluded(where: DueFilter) -> list[ColumnElement[bool]]:
         for group in {key.group for key in keys}
     ]
     conditions += [~each for each in _bound_for(where, exclusions.stalled)]
-    for priority, inflows in group_by(exclusions.flooded, attrgetter("lane.priority")).items():
+    for priority, backlogs in group_by(exclusions.flooded, attrgetter("lane.priority")).items():
         no_higher = func.coalesce(t.priority, literal_column(str(DEFAULT_PRIORITY))) <= priority
-        lines = [inflow.line for inflow in inflows]
+        lines = [backlog.line for backlog in backlogs]
         conditions += [~and_(each, no_higher) for each in _bound_for(where, lines)]
     return conditions
 

@@ -12,11 +12,11 @@ from collections.abc import Set
 
 from quartzite.model.lines import Line
 from quartzite.store.queue.claim_records import Claim
-from quartzite.store.queue.due import Inflow, Lane
-from quartzite.store.queue.look_ahead import FLOOD, Sighting
+from quartzite.store.queue.due import Lane, LineBacklog
+from quartzite.store.queue.look_ahead import FLOOD, FoundFloods
 from quartzite.store.queue.ready_lines import EMPTY
 
-_MOST_INFLOWS = 100
+_MOST_FLOODS = 100
 _PAUSE_PER_SECOND, _PAUSE_PER_SECOND_IN_VAIN = 2, 20
 _LONGEST_PAUSE = 5.0
 """A slow look may have met a stall, and not more rows."""
@@ -25,8 +25,8 @@ _LONGEST_WAIT = 0.01
 
 class Floods:
     def __init__(self) -> None:
-        self.inflows: frozenset[Inflow] = frozenset()
-        self._drained: set[Inflow] = set()
+        self.backlogs: frozenset[LineBacklog] = frozenset()
+        self._drained: set[LineBacklog] = set()
         """Their lines have run empty, so the next look must fill them again."""
         self._lanes: set[Lane] = set()
         """Those that are worth a look."""
@@ -44,7 +44,7 @@ class Floods:
 
     @property
     def may_pass(self) -> bool:
-        return bool(self.inflows) and self._credit > 0 and not self._unfinished
+        return bool(self.backlogs) and self._credit > 0 and not self._unfinished
 
     def wait_for_news(self) -> None:
         """An ordinary claim is long, so one between any two jobs would slow a series of them."""
@@ -57,14 +57,14 @@ class Floods:
         if not (self._lanes and (self._unfinished or time.monotonic() >= self._look_at)):
             return set()
         lanes, self._lanes, self._unfinished = self._lanes, set(), False
-        self.inflows, self._drained = self.inflows - self._drained, set()
-        return lanes if len(self.inflows) < _MOST_INFLOWS else set()
+        self.backlogs, self._drained = self.backlogs - self._drained, set()
+        return lanes if len(self.backlogs) < _MOST_FLOODS else set()
 
-    def note_look(self, seen: Sighting, seconds: float) -> None:
+    def note_look(self, seen: FoundFloods, seconds: float) -> None:
         """Looks follow each other until they have passed all floods, and then pause."""
-        self.inflows = self.inflows.union(seen.floods[: _MOST_INFLOWS - len(self.inflows)])
+        self.backlogs = self.backlogs.union(seen.floods[: _MOST_FLOODS - len(self.backlogs)])
         self._lanes, self._unfinished = set(seen.unfinished), bool(seen.unfinished)
-        pause = _PAUSE_PER_SECOND if self.inflows else _PAUSE_PER_SECOND_IN_VAIN
+        pause = _PAUSE_PER_SECOND if self.backlogs else _PAUSE_PER_SECOND_IN_VAIN
         now = time.monotonic()
         self._look_at = min(max(self._look_at, now) + pause * seconds, now + _LONGEST_PAUSE)
 
@@ -73,12 +73,12 @@ class Floods:
             self._in_front, self._others_run = {each.line for each in claim.joined}, False
             self._credit = min(self._credit, 0.0) + seconds
             if not (claim.more and claim.joined):
-                self.inflows, self._drained, self._lanes = frozenset(), set(), set()
+                self.backlogs, self._drained, self._lanes = frozenset(), set(), set()
                 self._credit, self._unfinished = 0.0, False
-        new = {each: count for each, count in claim.joined.items() if each not in self.inflows}
+        new = {each: count for each, count in claim.joined.items() if each not in self.backlogs}
         if claim.more and sum(new.values()) >= FLOOD:
             self._lanes.update(each.lane for each in new)
-        drained = [each for each in self.inflows if claim.outlooks.get(each.line) is EMPTY]
+        drained = [each for each in self.backlogs if claim.statuses.get(each.line) is EMPTY]
         self._drained.update(drained)
         self._lanes.update(each.lane for each in drained)
         self._others_run |= any(self._in_front.isdisjoint(each.lines) for each in claim.firings)

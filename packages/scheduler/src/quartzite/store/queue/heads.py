@@ -231,7 +231,7 @@ class Heads:
         self, heads: Sequence[AnyRow], locked: Mapping[Key, AnyRow], places: Mapping[int, Place]
     ) -> list[AnyRow]:
         """Those that are locked and still in line, and do not pass one that keeps its turn."""
-        rows, stopped, patience = list[AnyRow](), set[int](), self._sources.patience
+        rows, stopped, lock_waits = list[AnyRow](), set[int](), self._sources.lock_waits
         for head in heads:
             key, line = key_of(head), head.py_line
             row, place = locked.get(key), places[line]
@@ -241,7 +241,7 @@ class Heads:
                 rows.append(row)
                 continue
             place.look_again = True
-            patient = keeps_order(place.limit) and patience.locked_for(key) < patience.seconds
+            patient = keeps_order(place.limit) and lock_waits.locked_for(key) < lock_waits.seconds
             if not (patient or place.is_ordered):
                 self.held.add(key)
                 continue

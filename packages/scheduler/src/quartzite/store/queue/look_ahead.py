@@ -14,8 +14,8 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.due import (
     PLACE_COLUMNS,
     Claimant,
-    Inflow,
     Lane,
+    LineBacklog,
     Span,
     glance_at_due,
     place_of,
@@ -34,33 +34,33 @@ _MOVED_AT_ONCE = 1000
 _JUDGED_BY = (*PLACE_COLUMNS, "trigger_state", "trigger_type", "overlap_policy", "fixed_delay")
 
 
-class Sighting(NamedTuple):
-    floods: list[Inflow]
+class FoundFloods(NamedTuple):
+    floods: list[LineBacklog]
     unfinished: list[Lane]
     """Those that go on beyond the floods that were found in them."""
 
 
-def look_ahead(tx: Transaction, claimant: Claimant, lanes: Iterable[Lane]) -> Sighting:
+def look_ahead(tx: Transaction, claimant: Claimant, lanes: Iterable[Lane]) -> FoundFloods:
     """Each lane is read from its very start, so that no trigger is moved before an earlier one."""
     where, jobs = claimant.filter(tx), Jobs(tx, claimant)
-    floods, unfinished = dict[Inflow, list[AnyRow]](), list[Lane]()
+    floods, unfinished = dict[LineBacklog, list[AnyRow]](), list[Lane]()
     for lane in lanes:
         rows = glance_at_due(tx, where, lane, Span(BOTTOM, tx.now), _READ_AT_ONCE)
         jobs.read(map(job_of, rows))
         by_line = group_by(rows, lambda row: jobs.lines_of(row)[:1])
         found = {
-            Inflow(x[0], lane): some for x, some in by_line.items() if x and len(some) >= FLOOD
+            LineBacklog(x[0], lane): some for x, some in by_line.items() if x and len(some) >= FLOOD
         }
         floods |= found
         if found and len(rows) == _READ_AT_ONCE:
             unfinished.append(lane)
     if floods:
         share = -(-_MOVED_AT_ONCE // len(floods))
-        _move(tx, {inflow: rows[:share] for inflow, rows in floods.items()})
-    return Sighting([*floods], unfinished)
+        _move(tx, {backlog: rows[:share] for backlog, rows in floods.items()})
+    return FoundFloods([*floods], unfinished)
 
 
-def _move(tx: Transaction, starts: Mapping[Inflow, Sequence[AnyRow]]) -> None:
+def _move(tx: Transaction, starts: Mapping[LineBacklog, Sequence[AnyRow]]) -> None:
     """Each start ends before a trigger that is held, has changed, or must be judged on time."""
     tx.lock("TRIGGER_ACCESS")
     keys = [key_of(row) for rows in starts.values() for row in rows]
@@ -71,10 +71,10 @@ def _move(tx: Transaction, starts: Mapping[Inflow, Sequence[AnyRow]]) -> None:
         if row.trigger_state == codes.WAITING and overlap_of(row) == "default"
     }
     changes = TriggerChanges(tx)
-    for inflow, rows in starts.items():
+    for backlog, rows in starts.items():
         for row in rows:
             if place_of(row) not in movable:
                 break
-            changes.set(key_of(row), **line_columns(inflow.line, rank_of(row)))
+            changes.set(key_of(row), **line_columns(backlog.line, rank_of(row)))
     changes.write(as_read=locked)
     tx.wake_at(LOOK_AT_LINES)

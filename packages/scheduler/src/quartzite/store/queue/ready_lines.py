@@ -21,7 +21,7 @@ Turn = tuple[int, int, str]
 """A trigger's rank, time and name. The least goes first."""
 
 
-class Outlook(NamedTuple):
+class LineStatus(NamedTuple):
     """What a claim has learnt of a line that is worth another look."""
 
     priority: int | None = None
@@ -36,7 +36,7 @@ class Outlook(NamedTuple):
     """That of its first trigger, among the lines that are behind the same one."""
 
 
-EMPTY = Outlook(after=-1)
+EMPTY = LineStatus(after=-1)
 """The line has room, and nothing in it is left to judge."""
 
 
@@ -47,7 +47,7 @@ class ReadyLines:
         self._freed: deque[tuple[Line, ...]] = deque()
         self.freed: set[Line] = set()
         """Those for which a firing of this node has made room since they were last looked at."""
-        self._outlooks: dict[Line, Outlook] = {}
+        self._statuses: dict[Line, LineStatus] = {}
         self._by_priority: dict[int | None, dict[Line, None]] = {}
         self._timers: list[tuple[int, int, Line]] = []
         self._behind: dict[Line, dict[Line, Turn]] = {}
@@ -65,18 +65,18 @@ class ReadyLines:
 
     def known_ids(self) -> set[int]:
         """The lines of which a survey can tell nothing new."""
-        return {line.id for line, at in self._outlooks.items() if not (at.may_change or at.behind)}
+        return {line.id for line, at in self._statuses.items() if not (at.may_change or at.behind)}
 
-    def note_survey(self, found: Mapping[Line, Outlook]) -> None:
-        outlooks: dict[Line, Outlook | None] = {**found}
+    def note_survey(self, found: Mapping[Line, LineStatus]) -> None:
+        statuses: dict[Line, LineStatus | None] = {**found}
         for other, waiting in self._behind.items():
             for line in waiting:
-                again = outlooks.setdefault(line, None)
+                again = statuses.setdefault(line, None)
                 if again and again.behind and line.trunk:  # Only a claim can tell which is full.
-                    outlooks[line] = again._replace(behind=other)
-        self.note(outlooks)
-        for line in [x for x in self._behind if x not in self._outlooks or self._waits_for(x)]:
-            self._put(line, Outlook())
+                    statuses[line] = again._replace(behind=other)
+        self.note(statuses)
+        for line in [x for x in self._behind if x not in self._statuses or self._waits_for(x)]:
+            self._put(line, LineStatus())
 
     def any_ready(self, now: int) -> bool:
         ended = dict.fromkeys([self._freed.popleft() for _ in range(len(self._freed))])
@@ -85,12 +85,12 @@ class ReadyLines:
         for line in freed:
             self.freed.add(line)
             if not (line.trunk and self._waits_for(line)):
-                self._put(line, Outlook())
+                self._put(line, LineStatus())
         for branch in self._branches_in(freed):
             self.freed.add(branch)
-            self._put(branch, Outlook())
+            self._put(branch, LineStatus())
         while (time := self.next_time()) is not None and time <= now:
-            self._put(heapq.heappop(self._timers)[2], Outlook())
+            self._put(heapq.heappop(self._timers)[2], LineStatus())
         return bool(self._by_priority)
 
     def _branches_in(self, freed: Collection[Line]) -> list[Line]:
@@ -108,8 +108,8 @@ class ReadyLines:
         ]
 
     def _waits_for(self, line: Line) -> Line | None:
-        outlook = self._outlooks.get(line)
-        return outlook.behind if outlook else None
+        status = self._statuses.get(line)
+        return status.behind if status else None
 
     def note_served(self, lines_of_firings: Iterable[tuple[Line, ...]], now: int) -> None:
         """Do it at a run's claim too, since a claim may see its end before the node hears of it."""
@@ -135,7 +135,7 @@ class ReadyLines:
     def next_time(self) -> int | None:
         """When the first of the lines that are not ready yet will be."""
         timers = self._timers
-        while timers and self._outlooks.get(timers[0][2], Outlook()).after != timers[0][0]:
+        while timers and self._statuses.get(timers[0][2], LineStatus()).after != timers[0][0]:
             heapq.heappop(timers)
         return timers[0][0] if timers else None
 
@@ -148,33 +148,33 @@ class ReadyLines:
         unseen = self._by_priority.get(None, ())
         return [*islice(seen, most), *islice(unseen, max(most, _MOST_UNSEEN_AT_ONCE))]
 
-    def note(self, outlooks: Mapping[Line, Outlook | None]) -> None:
+    def note(self, statuses: Mapping[Line, LineStatus | None]) -> None:
         """Take in what a claim has learnt. None is for a line that is full."""
-        self.freed.difference_update(outlooks)
-        waited = {line: len(others) for line, others in self._behind.items() if line in outlooks}
-        for line, outlook in outlooks.items():
-            self._put(line, None if outlook is EMPTY else outlook)
+        self.freed.difference_update(statuses)
+        waited = {line: len(others) for line, others in self._behind.items() if line in statuses}
+        for line, status in statuses.items():
+            self._put(line, None if status is EMPTY else status)
         for line, before in waited.items():
             left = len(self._behind.get(line, ()))
-            if left and (outlooks[line] is EMPTY or (self._waits_for(line) and left < before)):
-                self._put(line, Outlook())  # None of the first behind it has taken the place.
+            if left and (statuses[line] is EMPTY or (self._waits_for(line) and left < before)):
+                self._put(line, LineStatus())  # None of the first behind it has taken the place.
 
-    def _put(self, line: Line, outlook: Outlook | None) -> None:
-        before = self._outlooks.pop(line, None)
-        if before is not None and not before.after and outlook != before:
+    def _put(self, line: Line, status: LineStatus | None) -> None:
+        before = self._statuses.pop(line, None)
+        if before is not None and not before.after and status != before:
             if before.behind is not None:
                 _take_out(self._behind, before.behind, line)
             else:
                 _take_out(self._by_priority, before.priority, line)
-        if outlook is None:
+        if status is None:
             return
-        self._outlooks[line] = outlook
-        if outlook.behind is not None:
-            self._behind.setdefault(outlook.behind, {})[line] = self.turn(line, *outlook.turn)
-        elif not outlook.after:
-            self._by_priority.setdefault(outlook.priority, {})[line] = None
-        elif outlook != before:
-            heapq.heappush(self._timers, (outlook.after, id(line), line))
+        self._statuses[line] = status
+        if status.behind is not None:
+            self._behind.setdefault(status.behind, {})[line] = self.turn(line, *status.turn)
+        elif not status.after:
+            self._by_priority.setdefault(status.priority, {})[line] = None
+        elif status != before:
+            heapq.heappush(self._timers, (status.after, id(line), line))
 
 
 def _take_out(groups: dict[Any, dict[Line, Any]], key: object, line: Line) -> None:

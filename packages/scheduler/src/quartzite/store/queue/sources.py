@@ -22,7 +22,7 @@ _MARGIN = 2.0
 _kind = attrgetter(*JOB, "execution_group", "trigger_group", "py_queue")
 
 
-class Patience:
+class LockWaits:
     """Tells for how long triggers keep their turn while another transaction has them locked."""
 
     def __init__(self, settings: Settings) -> None:
@@ -47,7 +47,7 @@ class Sources:
 
     lanes: Lanes
     read_heads: ReadHeads
-    patience: Patience
+    lock_waits: LockWaits
     floor: Floor
     lines: ReadyLines = field(default_factory=ReadyLines)
     checked: tuple[int, set[object]] = field(default_factory=lambda: (BOTTOM, set()))

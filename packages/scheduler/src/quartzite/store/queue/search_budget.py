@@ -10,7 +10,7 @@ _PAUSE_PER_SECOND = 20
 Found = TypeVar("Found")
 
 
-class Ration:
+class SearchBudget:
     def __init__(self) -> None:
         self.took = 0.0
         self.ended = -1e9
