@@ -15,10 +15,9 @@ from quartzite.operations.jobs import Jobs
 from quartzite.operations.names import only_key
 from quartzite.operations.triggers import Triggers
 from quartzite.rules.text import tidy
-from quartzite.rules.typos import typo_hint
 from quartzite.scheduler import Scheduler
 from quartzite.store.queue.pauses import GroupOf
-from quartzite_core.util.suggestions import closest
+from quartzite_core.util.suggestions import closest, did_you_mean
 
 Members = Jobs | Triggers
 USUAL_GROUPS = {"job": JOB_GROUP, "trigger": DEFAULT_GROUP}
@@ -122,7 +121,7 @@ def refuse_mistyped_group(members: Members, kind: GroupOf, group: str) -> None:
     if has_members(members, group) or group in (known := group_names(members)):
         return
     same = match_name(group, known)
-    if hint := f" Did you mean {same!r}?" if same else typo_hint(group, known):
+    if hint := f" Did you mean {same!r}?" if same else did_you_mean(group, known, strict=True):
         raise NotFoundError(
             f"No {kind} is in the group {group!r}.{hint} Nothing was paused "
             "(to pause an empty group, use allow_empty=True)."

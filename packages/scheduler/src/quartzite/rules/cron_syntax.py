@@ -9,7 +9,7 @@ from struct import iter_unpack
 from quartzite.rules.errors import ScheduleError, shown
 from quartzite.rules.text import listed, tidy
 from quartzite.rules.times import WEEKDAYS
-from quartzite.rules.typos import typo_hint
+from quartzite_core.util.suggestions import did_you_mean
 
 MAX_LENGTH = 1000
 
@@ -240,7 +240,9 @@ def _macro(text: str) -> str:
         )
     if text not in _MACROS:
         macros = [macro.lower() for macro in _MACROS]
-        raise _FieldError(f"the macros are {listed(macros)}.{typo_hint(text, macros)}".rstrip("."))
+        raise _FieldError(
+            f"the macros are {listed(macros)}.{did_you_mean(text, macros, strict=True)}".rstrip(".")
+        )
     return _MACROS[text]
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 from quartzite.rules.errors import ScheduleError, shown
 from quartzite.rules.schedules import Every, Once, Schedule
 from quartzite.rules.text import listed, tidy
-from quartzite.rules.typos import typo_hint
+from quartzite_core.util.suggestions import did_you_mean
 
 MisfireName = Literal[
     "smart",
@@ -54,9 +54,8 @@ def misfire_code(schedule: Schedule, name: str) -> int:
             f"The misfire instruction {word!r} is only for one-offs and intervals. "
             f"{type(schedule).__name__} takes {choices}."
         )
-    raise ScheduleError(
-        f"Unknown misfire instruction {shown(name)}.{typo_hint(word, codes)} Use {choices}."
-    )
+    hint = did_you_mean(word, codes, strict=True)
+    raise ScheduleError(f"Unknown misfire instruction {shown(name)}.{hint} Use {choices}.")
 
 
 def carried_misfire(old: Schedule, code: int | None, new: Schedule) -> int:

@@ -10,7 +10,7 @@ from quartzite.rules.cron_words import runs
 from quartzite.rules.errors import INT32_MAX, ScheduleError, shown
 from quartzite.rules.text import counted, listed, ordinal, tidy
 from quartzite.rules.times import WEEKDAYS
-from quartzite.rules.typos import typo_hint
+from quartzite_core.util.suggestions import did_you_mean
 
 MAX_LENGTH = 512
 
@@ -89,7 +89,7 @@ def _parse(text: str) -> Rule:
     for part in filter(None, text.split(";")):
         name, _, value = part.partition("=")
         if name not in _PARTS:
-            hint = typo_hint(name, _PARTS) or f" The parts are {listed(_PARTS)}."
+            hint = did_you_mean(name, _PARTS, strict=True) or f" The parts are {listed(_PARTS)}."
             raise ValueError(f"{shown(name)} is not a part of a rule.{hint}")
         if name in parts:
             raise ValueError(f"{name} appears twice. Give it once, with commas between values.")

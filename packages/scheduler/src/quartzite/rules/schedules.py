@@ -28,7 +28,6 @@ from quartzite.rules.times import (
     parse_weekdays,
     unit_named,
 )
-from quartzite.rules.typos import typo_hint
 from quartzite.rules.zones import (
     Zone,
     Zoned,
@@ -39,6 +38,7 @@ from quartzite.rules.zones import (
     zone_info,
     zone_name,
 )
+from quartzite_core.util.suggestions import did_you_mean
 
 MAX_STORED_CRON = 120
 
@@ -92,7 +92,7 @@ def _unit(unit: str, choices: Iterable[str], what: str) -> str:
     if word not in choices:
         raise ScheduleError(
             f"The unit of {what} is {listed(choices, 'or')}, not {shown(unit)}."
-            + typo_hint(word, choices)
+            + did_you_mean(word, choices, strict=True)
         )
     return word
 

@@ -8,7 +8,7 @@ from typing import overload
 
 from quartzite.rules.errors import ScheduleError, shown
 from quartzite.rules.text import counted, tidy
-from quartzite.rules.typos import typo_hint
+from quartzite_core.util.suggestions import did_you_mean
 
 MICROSECOND = timedelta(microseconds=1)
 MILLISECOND = timedelta(milliseconds=1)
@@ -225,7 +225,7 @@ def _weekday(word: str, what: str) -> int:
     for number, name in enumerate(WEEKDAYS):
         if len(word) >= 2 and name.startswith(word):
             return number
+    hint = did_you_mean(word, WEEKDAYS, strict=True)
     raise ScheduleError(
-        f"{what}: {shown(word)} is not a weekday's name.{typo_hint(word, WEEKDAYS)} "
-        'Give names, such as "mon-fri".'
+        f'{what}: {shown(word)} is not a weekday\'s name.{hint} Give names, such as "mon-fri".'
     )

@@ -18,7 +18,7 @@ from quartzite.rules.errors import ScheduleError, shown
 from quartzite.rules.strictness import as_stored, is_strict
 from quartzite.rules.text import tidy
 from quartzite.rules.times import DAY, SECOND
-from quartzite.rules.typos import typo_hint
+from quartzite_core.util.suggestions import did_you_mean
 
 Zone = str | tzinfo
 
@@ -129,7 +129,7 @@ def _hint(word: str) -> str:
     if same_city := [name for name in regions if name.lower().endswith(f"/{city}")]:
         return f" Did you mean {same_city[0]!r}?"
     # Short names of cities are a letter away from other cities'.
-    return typo_hint(word, regions) if len(city) > 4 else ""
+    return did_you_mean(word, regions, strict=True) if len(city) > 4 else ""
 
 
 @cache
