@@ -1,18 +1,20 @@
 """A node's work does not read through a backlog that is all of one job, group and state."""
 
 import itertools
+from datetime import timedelta
 from functools import partial
 
 import pytest
 from sqlalchemy import text
 
-from quartzite import Every, GroupLimit, JobContext
+from quartzite import Every, GroupLimit, JobContext, Once, Scheduler
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.codes import Ending
-from quartzite.store.queue import claims, lost_parents, search_budget
+from quartzite.store.queue import claims, floor, lost_parents, search_budget
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.completions import complete
 from quartzite.store.queue.due import Claimant
+from quartzite.testing import FakeClock
 from tests.scheduler.support import START, eventually, queue_of
 
 OTHERS = (
@@ -114,6 +116,29 @@ def behind_another_queue(node, work, count):
     job.enqueue_many([{}] * count)
 
 
+def behind_unknown_jobs(node, work, count):
+    stranger = Scheduler(node.store, name=node.name, clock=FakeClock(START - timedelta(seconds=1)))
+    stranger.job(work, name="unknown").enqueue_many([{}] * count)
+    node.job(work, name="job").enqueue_many([{}] * count)
+
+
+def without_recovery(node, work, count):
+    node.job(work, name="job", recover=False).enqueue_many([{}] * count)
+
+
+def keyed(node, work, count):
+    job = node.job(work, name="job")
+    node.schedule_many({"job": job, "schedule": Once(), "name": f"k{n}"} for n in range(count))
+
+
+def chains(node, work, count):
+    """As many continuations as run wait for parents that are not due."""
+    job = node.job(work, name="job")
+    parents = job.enqueue_many([{}] * (count // 2))
+    parents += job.using(delay="1d").enqueue_many([{}] * count)
+    node.schedule_many({"job": job, "schedule": Once(), "after": each} for each in parents)
+
+
 def drain(nodes, count):
     """The nodes claim in turn, and each completes its firings just before its next claim."""
     ids, running, done = (f"{n}." for n in itertools.count()), {}, 0
@@ -135,9 +160,11 @@ def drain(nodes, count):
 def test_rows_read_for_each_job_do_not_grow_with_the_backlog(postgres_cluster, monkeypatch, nodes):
     """Index entries are counted, in all the tables, since a scan need not fetch their rows."""
     monkeypatch.setattr(search_budget, "_PAUSE_PER_SECOND", 10**9)  # Those go by time instead.
+    monkeypatch.setattr(floor, "_QUICK", 0)
     cluster, read = postgres_cluster, {}
     options = {"limits": {"tenant:*": GroupLimit(1, "cluster")}, "queues": ["default"]}
     fills = [tenants, one_tenant, serial, crons, urgent_among_later_ones, behind_another_queue]
+    fills += [behind_unknown_jobs, without_recovery, keyed, chains]
     for fill, count in itertools.product(fills, (SMALL, 10 * SMALL)):
         node = cluster.node(cluster.store, name=f"{fill.__name__} {count}", **options)
         fill(node, lambda n=0: None, count)
