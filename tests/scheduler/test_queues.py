@@ -133,6 +133,29 @@ def test_a_finished_one_off_runs_again_with_the_options_that_it_had(cluster, clo
         assert placement(outside.triggers.get(session.run_again(run.id, arguments))) == expected
 
 
+def test_a_group_that_replaced_a_template_is_kept_without_recorded_arguments(cluster, clock):
+    worker, outside = cluster.node(), cluster.node()
+
+    @worker.job(name="job", **OPTIONS)
+    def job(context: JobContext, tenant="a"):
+        context.report(metrics=iter(()))  # These are stored as an empty object.
+
+    cases = {
+        job.enqueue().key: ("mail", 8, "tenant:b"),
+        job.using(priority=2).enqueue().key: ("mail", 2, "tenant:b"),
+        job.using(execution_group="tenant:vip").enqueue().key: ("mail", 8, "tenant:vip"),
+        job.using(execution_group=None).enqueue().key: ("mail", 8, None),
+    }
+    with worker:
+        clock.advance()
+
+    session = SchedulerDirectory(outside).open(outside.name, "ada")
+    again = {
+        run.trigger: session.run_again(run.id, {"tenant": "b"}) for run in outside.history.runs()
+    }
+    assert {key: placement(outside.triggers.get(new)) for key, new in again.items()} == cases
+
+
 def test_a_manual_run_counts_against_the_trigger_group_that_stands_in(cluster):
     node = cluster.node(limit_trigger_groups=True)
     first = node.job(lambda: None, name="job").using(group="reports").enqueue()

@@ -12,7 +12,8 @@ from quartzite.jobs.parameters import Parameters
 from quartzite.jobs.providers import Provider, Providers
 from quartzite.model.codes import DEFAULT_PRIORITY, DEFAULT_QUEUE
 from quartzite.model.keys import JOB_GROUP, Key
-from quartzite.rules import Retry, Schedule
+from quartzite.rules import Retry, Schedule, ScheduleError
+from quartzite.rules.groups import fill_group
 
 #: It ends the class name of every job of ours, where .NET's has an assembly.
 CLASS_SUFFIX = ", Python"
@@ -67,11 +68,21 @@ class JobDefinition:
         return self.is_async and not self.process
 
     @cached_property
-    def placement(self) -> tuple[str, int, str | None]:
+    def _placement(self) -> tuple[str, int, str | None]:
         """Its queue, its priority and its execution group, which may be a template."""
         queue, priority = self.defaults.get("queue"), self.defaults.get("priority")
         group = self.defaults.get("execution_group")
         return queue or DEFAULT_QUEUE, DEFAULT_PRIORITY if priority is None else priority, group
+
+    def placement_of(self, arguments: Mapping[str, Any]) -> tuple[str, int, str | None]:
+        """The queue, priority and execution group of a call that was given no options."""
+        queue, priority, template = placement = self._placement
+        if template is None:
+            return placement
+        try:
+            return queue, priority, fill_group(template, {**self.parameters.defaults, **arguments})
+        except ScheduleError:  # The arguments alone do not fill it.
+            return placement
 
     @cached_property
     def returns(self) -> Codec:

@@ -230,9 +230,8 @@ class Jobs(GroupedOperations):
         """Run a run's job once more, with the options that the history has kept of it."""
         if not options:
             return self.run_now(run.job, arguments)
-        group = options["execution_group"]
-        given = {**options, "execution_group": group and literal_group(group)}
-        if arguments != run.arguments:
+        given = {**options, "execution_group": literal_group(options["execution_group"])}
+        if not given.pop("own_group") and arguments != run.arguments:
             return self._run_with_others(run.job, arguments, given)
         defaults = self._resolver.defaults(run.job)
         return self._run(run.job, arguments, defaults.under(given, arguments))

@@ -16,7 +16,7 @@ from quartzite.store.db.transaction import Transaction
 from quartzite_core.dialect.runtime import RowLock
 
 REPEATED, OPTIONS = NOTES = "QUARTZITE_REPEATED", "QUARTZITE_OPTIONS"
-_KEPT = "queue", "priority", "execution_group"
+_KEPT = "queue", "priority", "execution_group", "own_group"
 
 
 class Repeat(NamedTuple):
@@ -26,17 +26,19 @@ class Repeat(NamedTuple):
 
 def noted_metrics(firing: FinishedFiring) -> str | None:
     """A run's metrics, with its queue, priority and group unless those are simply its job's."""
-    claimed = firing.claimed
+    claimed, metrics = firing.claimed, firing.metrics
     placement = claimed.queue, claimed.priority, claimed.execution_group
-    if placement == claimed.definition.placement:
-        return firing.metrics
-    note = _note(*placement)
-    return f"{firing.metrics[:-1]},{note[1:]}" if firing.metrics else note
+    usual = claimed.definition.placement_of(claimed.arguments)
+    if placement == usual:
+        return metrics
+    note = options_note(*placement, own_group=placement[2] != usual[2])
+    return f"{metrics[:-1]},{note[1:]}" if metrics and metrics != "{}" else note
 
 
 @lru_cache(1024)
-def _note(*placement: object) -> str:
-    return json.dumps({OPTIONS: json.dumps(placement)})
+def options_note(queue: str, priority: int, group: str | None, *, own_group: bool = False) -> str:
+    """With `own_group`, the group is known not to be the one that the job gives such a call."""
+    return json.dumps({OPTIONS: json.dumps([queue, priority, group, own_group])})
 
 
 def noted_options(tx: Transaction, run_id: str) -> dict[str, Any]:
