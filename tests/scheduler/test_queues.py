@@ -5,12 +5,21 @@ from threading import get_ident
 
 import pytest
 
-from quartzite import ConfigurationError, Cron, Every, History, JobContext, Once, Scheduler
+from quartzite import (
+    ConfigurationError,
+    ConflictError,
+    Cron,
+    Every,
+    History,
+    JobContext,
+    Once,
+    Scheduler,
+)
 from quartzite.admin.directory import SchedulerDirectory
 from quartzite.jobs.declarations import declarations, define
 from quartzite.jobs.providers import Providers
 from quartzite.model.settings import make_settings
-from quartzite.rules import CalendarInterval
+from quartzite.rules import CalendarInterval, Retry
 from quartzite.store.admin import marking
 from tests.scheduler.support import START, at, eventually, ticks
 
@@ -154,6 +163,32 @@ def test_a_group_that_replaced_a_template_is_kept_without_recorded_arguments(clu
         run.trigger: session.run_again(run.id, {"tenant": "b"}) for run in outside.history.runs()
     }
     assert {key: placement(outside.triggers.get(new)) for key, new in again.items()} == cases
+
+
+def test_a_run_again_takes_nothing_from_later_work_with_its_key(cluster, clock):
+    worker, outside = cluster.node(), cluster.node()
+    job = worker.job(lambda n: None, name="job")
+    done = job.using(key="done", execution_group="first").enqueue(1)
+    with worker:
+        clock.advance()
+    job.using(key="done", execution_group="second").enqueue(2)
+    session = SchedulerDirectory(outside).open(outside.name, "ada")
+    [run] = outside.history.runs()
+
+    assert run.trigger == done.key
+    with pytest.raises(ConflictError, match="not recorded"):
+        session.run_again(run.id)
+    assert outside.triggers.get(session.run_again(run.id, {"n": 1})).execution_group == "first"
+
+
+def test_a_one_off_that_waits_for_its_retry_still_tells_its_arguments(cluster, clock):
+    node = cluster.node()
+    node.job(lambda n: 1 / n, name="job", retry=Retry.fixed(1, "1h")).enqueue(0)
+    with node:
+        clock.advance()
+    [run] = node.history.runs()
+
+    assert SchedulerDirectory(node).open(node.name, "ada").arguments_of(run) == {"n": 0}
 
 
 def test_a_manual_run_counts_against_the_trigger_group_that_stands_in(cluster):

@@ -29,7 +29,7 @@ from quartzite.operations.base import check_list_size
 from quartzite.operations.failures import Filters, Progress
 from quartzite.operations.jobs import Jobs
 from quartzite.operations.triggers import Check, Triggers, Verb
-from quartzite.rules import Calendar, GroupLimit, Retry, Schedule
+from quartzite.rules import Calendar, GroupLimit, Once, Retry, Schedule
 from quartzite.rules.text import counted
 from quartzite.scheduler import Scheduler
 from quartzite.schema.action_log import TEXT_SIZES
@@ -118,7 +118,13 @@ class AdminSession:
 
     def _trigger_of(self, run: Run) -> TriggerInfo | None:
         trigger = self.scheduler.triggers.get(run.trigger)
-        return trigger if trigger and trigger.job == run.job else None
+        if trigger is None or trigger.job != run.job:
+            return None
+        # Once a one-off has ended, its key is free for other work.
+        is_other = (
+            isinstance(trigger.schedule, Once) and self.attempts(run.id).pending != trigger.key
+        )
+        return None if is_other else trigger
 
     def operations_for(self, kind: Kind) -> Jobs | Triggers:
         return self.scheduler.jobs if kind == "job" else self.scheduler.triggers
