@@ -5,6 +5,7 @@ from threading import Event
 import pytest
 
 from quartzite import Every, JobContext, Retry
+from quartzite.admin.directory import SchedulerDirectory
 from quartzite.store.queue.cluster import firings_of
 from quartzite.store.queue.recovery import recover_firings
 from tests.scheduler.support import PATIENCE, START, eventually
@@ -325,3 +326,22 @@ def test_a_job_that_shutdown_cancels_is_kept_unless_it_is_recovered(scheduler):
     assert scheduler.shutdown(0)
     [failure] = scheduler.failures.list()
     assert ("recover=False" in failure.error, failure.scheduled_time) == (True, START)
+
+
+def test_a_run_that_was_cut_off_is_repeated_with_the_options_that_it_had(cluster):
+    scheduler = cluster.node(max_recoveries=0)
+    job = scheduler.job(lambda n: None, name="job")
+    job.using(key="poison", queue="mail", priority=2, execution_group="own").enqueue(1)
+    next(crash(cluster, scheduler, "poison"))
+    claimed = {"priority": 2, "execution_group": "own"}
+    cluster.update("fired_triggers", claimed, trigger_name="poison")
+    declare_dead(scheduler, "dead")
+    with scheduler:
+        eventually(lambda: not scheduler.triggers.list())
+    [run] = scheduler.history.runs()
+
+    session = SchedulerDirectory(scheduler).open(scheduler.name, "ada")
+    again = scheduler.triggers.get(session.run_again(run.id, {"n": 2}))
+
+    assert (again.queue, again.priority, again.execution_group) == ("mail", 2, "own")
+    assert run.metrics == {}

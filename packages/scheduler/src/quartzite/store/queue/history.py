@@ -144,6 +144,7 @@ def cut_off_row(
         "retry_scheduled": runs_again,
         "result": _RESULT_CODES[result],
         "summary": None,
+        "metrics": None,
         "fire_instance_id": fired.entry_id,
         **_input_columns(tx, job_data.data_or_nothing(data)),
         **({} if knows_data else {"job_input": None}),

@@ -28,10 +28,12 @@ from quartzite.store.queue.due import execution_group_of
 from quartzite.store.queue.failures import FailedRun
 from quartzite.store.queue.history import already_recorded, cut_off_row, record_runs
 from quartzite.store.queue.key_order import following, with_firings
+from quartzite.store.queue.lanes import priority_of
 from quartzite.store.queue.lines import back_in_line
 from quartzite.store.queue.outcomes import CANCELLED, Ended
 from quartzite.store.queue.pauses import NO_PAUSE, is_paused
 from quartzite.store.queue.removal import continuations_of
+from quartzite.store.queue.repeats import options_note
 from quartzite.store.queue.settlement import Settlement
 from quartzite_core.dialect.runtime import RowLock
 
@@ -57,7 +59,11 @@ def recover_firings(
     for row in (row for row in fired if row.state == codes.EXECUTING):
         trigger = triggers.get(key_of(row))
         if row.entry_id not in never_started:
-            history.append(_recover(tx, trigger, row, suspicion, reruns, settlement))
+            run = _recover(tx, trigger, row, suspicion, reruns, settlement)
+            if trigger is not None:
+                group = execution_group_of(tx, row)
+                run["metrics"] = options_note(trigger.py_queue, priority_of(row), group)
+            history.append(run)
         elif trigger is not None and row.interrupt_requested_time is None:
             reruns.add(trigger, row)
         elif trigger is not None:
