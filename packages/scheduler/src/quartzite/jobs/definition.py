@@ -77,7 +77,7 @@ class JobDefinition:
     def placement_of(self, arguments: Mapping[str, Any]) -> tuple[str, int, str | None]:
         """The queue, priority and execution group of a call that was given no options."""
         queue, priority, template = placement = self._placement
-        if template is None:
+        if template is None or "{" not in template:
             return placement
         try:
             return queue, priority, fill_group(template, {**self.parameters.defaults, **arguments})
