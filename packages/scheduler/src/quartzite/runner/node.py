@@ -161,8 +161,7 @@ class Node:
 
     def resume(self) -> None:
         self.state.active = True
-        self._dispatcher.expect()
-        self._dispatcher.loop.wake()
+        self.wake()
         self._maintenance.announce_soon()
 
     def settle(self, seconds: float) -> int:

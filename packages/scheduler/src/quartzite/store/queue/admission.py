@@ -77,6 +77,28 @@ class Place:
         self.room, self.tail = 0, None
 
 
+def _running_in_cluster(tx: Transaction, lines: Collection[Line]) -> dict[Line, int]:
+    fired, names = tx.tables.fired_triggers, {line.group for line in lines if line.group}
+    of_job = Counter(map(job_of, tx.fetch(fired, JOB, [x.job for x in lines if x.job], JOB)))
+    of_group = Counter(name for (name,) in tx.fetch(fired, _GROUP, [*zip(names)], _GROUP))
+    if names and (NO_GROUP in names or tx.settings.limit_trigger_groups):
+        query = select(fired.c.execution_group, fired.c.trigger_group)
+        rows = tx.rows(query.where(tx.where(fired), fired.c.execution_group.is_(None)))
+        of_group.update(execution_group_of(tx, row) or NO_GROUP for row in rows)
+    return {line: of_job[line.job] if line.job else of_group[line.group] for line in lines}
+
+
+def full_in_cluster(tx: Transaction, lines: Collection[Line]) -> list[Line]:
+    """This takes no lock. The node whose firing ends after the count will look at the line."""
+    places = {
+        line: limit.limit
+        for line in lines
+        if not line.trunk and (limit := limit_of(tx, line)) and limit.limit
+        if limit.scope == "cluster"
+    }
+    return [line for line, n in _running_in_cluster(tx, places).items() if n >= places[line]]
+
+
 class Admission:
     def __init__(self, tx: Transaction, capacity: Capacity) -> None:
         self._tx, self._capacity = tx, capacity
@@ -98,28 +120,15 @@ class Admission:
         if any(limit.is_shared for limit in limits.values()):
             tx.lock("TRIGGER_ACCESS")
         shared = [line for line, limit in limits.items() if limit.scope == "cluster"]
-        jobs = [line.job for line in shared if line.job]
-        of_job = Counter(map(job_of, tx.fetch(tx.tables.fired_triggers, JOB, jobs, JOB)))
-        in_cluster = self._count_groups([line.group for line in shared if line.group])
+        running = _running_in_cluster(tx, shared)
         on_node = self._capacity.groups() if len(shared) < len(limits) else {}
-        for line, limit in limits.items():
-            groups = in_cluster if limit.scope == "cluster" else on_node
-            new[line].room -= of_job[line.job] if line.job else groups.get(line.group or "", 0)
+        for line in limits:
+            new[line].room -= running[line] if line in running else on_node.get(line.group or "", 0)
         if rates := rates_of(tx, [line for line, limit in limits.items() if limit.rate]):
             self._starts = self._starts or StartLogs(tx, self._capacity.start_within)
             self._starts.read(rates)
             for line in rates:
                 new[line].room = min(new[line].room, self._starts.logs[line].room)
-
-    def _count_groups(self, names: Collection[str]) -> Counter[str]:
-        tx, fired = self._tx, self._tx.tables.fired_triggers
-        keys = [(name,) for name in names]
-        running = Counter(name for (name,) in tx.fetch(fired, _GROUP, keys, _GROUP))
-        if names and (NO_GROUP in names or tx.settings.limit_trigger_groups):
-            query = select(fired.c.execution_group, fired.c.trigger_group)
-            rows = tx.rows(query.where(tx.where(fired), fired.c.execution_group.is_(None)))
-            running.update(execution_group_of(tx, row) or NO_GROUP for row in rows)
-        return running
 
     def obstacle(self, lines: Sequence[Line], rank: int | None, *, serial: bool) -> Line | None:
         """The line that has no place for a trigger. Only a newcomer from a lane has a `rank`.

@@ -11,13 +11,12 @@ from functools import partial
 
 from quartzite.jobs.firing import ClaimedFiring
 from quartzite.model import codes
-from quartzite.model.clock import TICKS_PER_SECOND
 from quartzite.model.errors import StoreError, is_refusal
 from quartzite.model.keys import Key
 from quartzite.model.lines import Line
 from quartzite.rules import GroupLimits
 from quartzite.store.db.manager import TransactionManager
-from quartzite.store.db.rows import TriggerChanges, job_of, key_of, lock_triggers
+from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import lanes, lines
 from quartzite.store.queue.candidates import Candidates
@@ -30,7 +29,8 @@ from quartzite.store.queue.look_ahead import FLOOD, FoundFloods, look_ahead
 from quartzite.store.queue.ready_lines import LineStatus
 from quartzite.store.queue.removal import fail
 from quartzite.store.queue.search_budget import SearchBudget
-from quartzite.store.queue.sources import Jobs, LockWaits, Sources
+from quartzite.store.queue.sources import LockWaits, Sources
+from quartzite.store.queue.surveys import survey
 from quartzite_core.dialect.runtime import RowLock
 from quartzite_core.errors import QuartziteError
 
@@ -40,7 +40,6 @@ _REFUSALS_BEFORE_ERROR = 5
 _MOST_SET_ASIDE = 2000
 _SURVEY_WITHOUT_LINES = 30.0
 _SHORTEST_BETWEEN_SURVEYS = 0.02
-_UNKNOWN_LINE_WAITS = 60 * TICKS_PER_SECOND
 
 
 class Claiming:
@@ -132,41 +131,21 @@ class Claiming:
         return tx.now if ready.any_ready(tx.now) else ready.next_time()
 
     def _survey_if_due(self, claimant: Claimant) -> None:
-        """Find the lines that a peer has begun or left, and those whose wake-up was lost."""
         if time.monotonic() < self._survey_at():
             return
         self._survey_wanted = False
         ready, limits = self._sources.lines, self._transactions.settings.limits
-        survey = partial(
-            self._survey, claimant, ready.known_ids() if limits is self._limits else ()
-        )
-        found = self._surveys.spend(lambda: self._transactions.read(survey, by_index=True))
+        look = partial(self._survey, claimant, ready.known_ids() if limits is self._limits else ())
+        found = self._surveys.spend(lambda: self._transactions.read(look, by_index=True))
         ready.note_survey(found)
         self._limits = limits
 
     def _survey(
         self, claimant: Claimant, known: Container[int], tx: Transaction
     ) -> dict[Line, LineStatus]:
-        where = claimant.filter(tx)
-        ids = self.list_lines(tx, where)
+        ids = self.list_lines(tx, claimant.filter(tx))
         self._has_lines = bool(ids)
-        new = [(id_, 1) for id_ in ids if id_ not in known]
-        heads = self.read_heads(tx, lines.HeadQuery(where, only_ours=False), new) if new else []
-        jobs, found = Jobs(tx, claimant), dict[Line, LineStatus]()
-        jobs.read(map(job_of, heads))
-        for row in heads:
-            needs = jobs.lines_of(row)
-            line = next((each for each in needs if each.id == row.py_line), None)
-            limit = line and lines.limit_of(tx, line)
-            if line and limit and limit.ordered and lines.waits_for_retry(tx, row):
-                found[line] = LineStatus(after=row.next_fire_time, may_change=True)
-            elif line and row.ours and line != needs[-1]:
-                found[line] = LineStatus(behind=needs[-1], turn=lines.turn_of(row))
-            elif line is not None or row.ours:
-                found[line or Line(row.py_line)] = LineStatus()
-            else:  # It is under a peer's limit, and may hold nothing for this node.
-                found[Line(row.py_line)] = LineStatus(after=tx.now + _UNKNOWN_LINE_WAITS)
-        return found
+        return survey(tx, claimant, self.read_heads, [id_ for id_ in ids if id_ not in known])
 
     def claim(self, claimant: Claimant, capacity: Capacity) -> Claim:
         """Fire due triggers. A claim that the database refuses comes back empty, with `more`."""
@@ -179,6 +158,8 @@ class Claiming:
             floods.note(claim, time.monotonic() - began, passing=passing)
             if not floods.backlogs:
                 self._passing = None
+        if passing and floods.others_run:  # More may follow, and would wait for a long claim.
+            self._extra = min(self._extra, FLOOD)
         return replace(claim, more=True) if passing else claim
 
     def _look_ahead(self, claimant: Claimant) -> None:
@@ -200,7 +181,7 @@ class Claiming:
             self._extra = min(self._extra, FLOOD)  # What lies behind them comes first.
 
     def _pass_floods(self, claimant: Claimant, capacity: Capacity) -> Claim:
-        self._floods.wait_for_news()
+        self._floods.news.clear()
         claimant = claimant.excluding(Exclusions(flooded=self._floods.backlogs))
         if (passing := self._passing) is None:
             passing = type(self)(self._transactions)
@@ -208,7 +189,10 @@ class Claiming:
             own.lines, own.lock_waits = self._sources.lines, self._sources.lock_waits
             self._passing = passing
             passing.next_due(claimant)
-        return passing._next(claimant, capacity)
+        claim = passing._next(claimant, capacity)
+        if not (claim.more or claim.firings):
+            self._floods.wait_for_news()
+        return claim
 
     def _next(self, claimant: Claimant, capacity: Capacity) -> Claim:
         if not self._exclusions or time.monotonic() >= self._excluded_until:

@@ -1,9 +1,9 @@
 """Sharing a node's claims between floods and the triggers that came due after them.
 
 Reading past a trigger is far quicker than moving it into its line. So once a look ahead has found
-floods, up to half of the node's claiming time goes to passing claims, which leave the flooded
-lines' triggers where they are. They do take those of a higher priority than the flood's, which the
-heads of the line would otherwise pass.
+floods, most of the node's claiming time may go to passing claims, which leave the flooded lines'
+triggers where they are. They do take those of a higher priority than the flood's, which the heads
+of the line would otherwise pass.
 """
 
 import threading
@@ -17,6 +17,8 @@ from quartzite.store.queue.look_ahead import FLOOD, FoundFloods
 from quartzite.store.queue.ready_lines import EMPTY
 
 _MOST_FLOODS = 100
+_SHARE_OF_BUSY = 5
+"""Passing claims that fire jobs and leave more get so many times as long as the ordinary ones."""
 _PAUSE_PER_SECOND, _PAUSE_PER_SECOND_IN_VAIN = 2, 20
 _LONGEST_PAUSE = 5.0
 """A slow look may have met a stall, and not more rows."""
@@ -35,10 +37,8 @@ class Floods:
         """Seconds that passing claims may still take."""
         self._in_front: set[Line] = set()
         """The lines that the last ordinary claim has added to."""
-        self._others_run = False
+        self.others_run = False
         """That claim, or one after it, has fired a trigger that needs none of those lines."""
-        self._idle = False
-        """The last claim was a passing one that left nothing to take."""
         self.news = threading.Event()
         """Any thread may set this, when a trigger may have become able to fire."""
 
@@ -48,9 +48,8 @@ class Floods:
 
     def wait_for_news(self) -> None:
         """An ordinary claim is long, so one between any two jobs would slow a series of them."""
-        if self._idle:
+        if self.others_run:
             self.news.wait(_LONGEST_WAIT)
-        self.news.clear()
 
     def begin_look(self) -> Set[Lane]:
         """The lanes to look ahead in, if it is time to."""
@@ -70,7 +69,7 @@ class Floods:
 
     def note(self, claim: Claim, seconds: float, *, passing: bool) -> None:
         if not passing:
-            self._in_front, self._others_run = {each.line for each in claim.joined}, False
+            self._in_front, self.others_run = {each.line for each in claim.joined}, False
             self._credit = min(self._credit, 0.0) + seconds
             if not (claim.more and claim.joined):
                 self.backlogs, self._drained, self._lanes = frozenset(), set(), set()
@@ -81,9 +80,8 @@ class Floods:
         drained = [each for each in self.backlogs if claim.statuses.get(each.line) is EMPTY]
         self._drained.update(drained)
         self._lanes.update(each.lane for each in drained)
-        self._others_run |= any(self._in_front.isdisjoint(each.lines) for each in claim.firings)
-        self._idle = passing and not claim.more
+        self.others_run |= any(self._in_front.isdisjoint(each.lines) for each in claim.firings)
         if passing:
-            self._credit -= seconds
-            if not (claim.more or self._others_run):
+            self._credit -= seconds / _SHARE_OF_BUSY if claim.more and claim.firings else seconds
+            if not (claim.more or self.others_run):
                 self._credit = min(self._credit, 0.0)
