@@ -6,7 +6,7 @@ from secrets import token_hex
 import pytest
 from sqlalchemy import create_engine, event, text
 
-from quartzite import Cron, HolidayCalendar, SqlStore
+from quartzite import Cron, HolidayCalendar, SchemaDriftError, SqlStore, assert_no_drift
 from quartzite.schema import QuartzSchema
 from quartzite_core import grants
 
@@ -28,6 +28,7 @@ METER = [
         for kind in ("simple", "cron")
     ),
 ]
+NO_HINT = "ALTER TABLE qrtz_triggers ALTER COLUMN trigger_name RESET (n_distinct)"
 
 
 def maintain(database, *statements):
@@ -72,6 +73,7 @@ def make_newest(cluster, columns):
 )
 def test_each_way_to_store_finds_its_rows_by_their_keys(postgres_cluster, left, vacuum, newest):
     cluster = postgres_cluster
+    maintain(cluster.database, NO_HINT)
     make_newest(cluster, newest)
     misjudged(cluster, left, vacuum)
     with closing(SqlStore(cluster.database.url)) as store:
@@ -111,6 +113,7 @@ def test_each_way_to_store_finds_its_rows_by_their_keys(postgres_cluster, left, 
 
 def test_one_row_is_mended_on_a_connection_of_our_own(postgres_cluster):
     cluster, statements = postgres_cluster, []
+    maintain(cluster.database, NO_HINT)
     make_newest(cluster, "priority")
     misjudged(cluster, 1, "ANALYZE")
     engine = create_engine(cluster.database.url)
@@ -134,6 +137,7 @@ def test_one_row_is_mended_on_a_connection_of_our_own(postgres_cluster):
 def test_a_role_that_may_not_analyze_plans_again_as_the_table_grows(postgres_cluster):
     cluster, role = postgres_cluster, f"app_{token_hex(4)}"
     url = cluster.database.create_role(role)
+    maintain(cluster.database, NO_HINT)
     make_newest(cluster, "priority")
     misjudged(cluster, 1, "ANALYZE", truncate=True)
     maintain(cluster.database, f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}")
@@ -146,10 +150,15 @@ def test_a_role_that_may_not_analyze_plans_again_as_the_table_grows(postgres_clu
     maintain(cluster.database, f"DROP OWNED BY {role}")
 
 
-def test_a_role_with_our_grants_does_not_depend_on_the_newest_index(postgres_cluster):
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_role_that_may_not_analyze_does_not_depend_on_the_newest_index(postgres_cluster, adopted):
     cluster, role = postgres_cluster, f"app_{token_hex(4)}"
     url = cluster.database.create_role(role)
-    cluster.database.execute(grants(cluster.database.engine, QuartzSchema(), role))
+    if adopted:
+        maintain(cluster.database, NO_HINT)
+        cluster.database.execute(grants(cluster.database.engine, QuartzSchema(), role))
+    else:
+        maintain(cluster.database, f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}")
     make_newest(cluster, "priority")
     misjudged(cluster, 1, "ANALYZE")
     maintain(cluster.database, f"GRANT ALL ON reads TO {role}")
@@ -160,3 +169,14 @@ def test_a_role_with_our_grants_does_not_depend_on_the_newest_index(postgres_clu
         job.enqueue_many([{}] * 300)
         assert rows_read(cluster) == 300
     maintain(cluster.database, f"DROP OWNED BY {role}")
+
+
+def test_the_hint_is_no_drift_whether_it_is_set_or_not(postgres_cluster):
+    database = postgres_cluster.database
+    for change in (NO_HINT, grants(database.engine, QuartzSchema(), "postgres")):
+        database.execute(change)
+        assert_no_drift(database.engine, strict=True)
+
+    database.execute(NO_HINT.replace("RESET (n_distinct)", "SET (n_distinct = 1)"))
+    with pytest.raises(SchemaDriftError, match="n_distinct=1 of"):
+        assert_no_drift(database.engine, strict=True)

@@ -239,6 +239,13 @@ class PostgresRenderer(PostgresTypes, CatalogGuardRenderer):
     def lock_timeout(self, seconds: int | None) -> list[str]:
         return [f"SET lock_timeout = '{seconds}s'" if seconds else "RESET lock_timeout"]
 
+    def planner_hints(self, table: Table) -> list[str]:
+        return [
+            self.alter(table, f"ALTER COLUMN {self.quote(column.name)} SET (n_distinct = {count})")
+            for column in table.columns
+            if (count := column.distinct_values)
+        ]
+
     def close_new_tables(self, tables: Sequence[Table]) -> list[str]:
         oids = ",\n            ".join(self.oid(table.schema, table.name) for table in tables)
         return block(_CLOSE_TO_API_ROLES.format(tables=oids))

@@ -97,6 +97,12 @@ class PostgresSurveyor(Surveyor):
         compared = {None, *(live.name for _, live in tables)}
         surveys: list[Survey] = [catalog.survey for catalog in catalogs]
         listed = {(*row,) for survey in surveys for row in survey.items}
+        listed -= {
+            ("column options", live.name, column.name, f"n_distinct={column.distinct_values}")
+            for wanted, live in tables
+            for column in wanted.columns
+            if column.distinct_values
+        }
         rows: list[Any] = sorted((row for row in listed if row[1] in compared), key=str)
         placed = (counter for survey in surveys for counter in survey.counters)
         return Inventory(

@@ -6,7 +6,7 @@ A library records its past in `info`:
 - on an index, `former_columns` (lists such as "state, priority desc");
 - on a table, `retired_indexes` (names) and `triggers` (`Trigger` values).
 
-A table's indexes are created in order of name, but one with `last` in its `info` after the others.
+A column's `distinct_values` is no record, but a hint for the planner that a new table is given.
 """
 
 import warnings

@@ -52,7 +52,7 @@ class TableReader:
 
     def indexes(self, table: sa.Table) -> list[sa.Index]:
         kept = (index for index in table.indexes if _compat.is_created_on(index, self.compiler))
-        return sorted(kept, key=lambda index: (index.info.get("last", False), str(index.name)))
+        return sorted(kept, key=lambda index: str(index.name))
 
     def reserve_names(self, tables: Iterable[sa.Table]) -> None:
         for table in tables:
@@ -170,6 +170,7 @@ class TableReader:
             if column.nullable
             else _upper(self.option(column, "on_conflict_not_null")),
             comment=self.comment(column),
+            distinct_values=column.info.get("distinct_values"),
         )
 
     def python_default(self, column: sa.Column[Any], type_: str) -> str | None:

@@ -102,6 +102,7 @@ class Renderer(DefinitionRenderer):
                 indexes = [c.CreateIndex(table, i) for i in table.indexes if not i.constraint]
                 sql = self.guard(change, self.create_table(table))
                 sql += [statement for index in indexes for statement in self.statements(index)]
+                sql += self.planner_hints(table)
             case c.ReplaceIndex(table, index):
                 return self.drop_outdated(change) + self.statements(c.CreateIndex(table, index))
             case c.LoosenColumn(table, old=old, new=new):
@@ -281,6 +282,10 @@ class Renderer(DefinitionRenderer):
             f"GRANT {rights} ON {self.table_name(table)} TO {self.grantee(role)}"
             for table in model.tables
         ]
+
+    def planner_hints(self, table: Table) -> list[str]:
+        """Return SQL that tells the planner what the model knows of a table's rows."""
+        return []
 
     def close_new_tables(self, tables: Sequence[Table]) -> list[str]:
         """Return SQL that takes back the rights that a host gives the public on each new table."""

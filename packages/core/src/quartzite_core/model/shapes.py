@@ -99,6 +99,8 @@ class Column:
     attributes: str = ""
     #: Model only: the constant that the library's own code gives a required column.
     python_default: str | None = None
+    #: Model only: how many distinct values the planner of a new table is told to expect.
+    distinct_values: int | None = None
 
     @property
     def as_added(self) -> Self:

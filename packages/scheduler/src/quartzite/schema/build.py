@@ -16,6 +16,7 @@ from quartzite_core.model.changes import CreateTrigger
 from quartzite_core.model.shapes import IndexColumn, Trigger
 from quartzite_core.util.iterables import group_by
 
+_MANY = 1_000_000
 _PRIMARY_KEY_NAMES = {"sqlserver": "pk_{table}", "oracle": "{oracle}_pk", "firebird": "pk_{table}"}
 _FOREIGN_KEY_NAMES = {
     "sqlserver": "fk_{table}_{target}",
@@ -142,13 +143,7 @@ class _Builder:
             sa.Index(
                 self.index_name(name),
                 *(built.c[part].desc() if down else built.c[part] for part, down, *_ in columns),
-                info={
-                    "former_columns": [self.column_name(shape) for shape in former],
-                    # Among equally good indexes, PostgreSQL's planner takes the newest. This one
-                    # covers the primary key's columns, so it is created last. That matters only to
-                    # a role that may not ANALYZE and was not set up by `db grants`.
-                    "last": self.dialect == "postgres" and _holds_the_key(table, current),
-                },
+                info={"former_columns": [self.column_name(shape) for shape in former]},
                 **partial,
             )
 
@@ -169,8 +164,18 @@ class _Builder:
                 # Early revisions of some later tables lacked columns, so only the first release's
                 # columns are certain to have come with their table.
                 "original": since == self.migrations[0],
+                "distinct_values": self.distinct_values(table, column),
             },
         )
+
+    def distinct_values(self, table: notation.Table, column: notation.Column) -> int | None:
+        """Have PostgreSQL find a trigger by its name even while it takes the table for one row."""
+        is_name = (self.dialect, table.name, column.name) == (
+            "postgres",
+            "triggers",
+            "trigger_name",
+        )
+        return _MANY if is_name and self.migrations[-1].is_addition else None
 
     def default(self, value: int | str | None) -> sa.TextClause | sa.ColumnElement[bool] | None:
         if isinstance(value, str):
@@ -198,7 +203,3 @@ class _Builder:
         if key.sqlite_trigger and self.dialect == "sqlite":
             trigger = Trigger(self.prefix + key.sqlite_trigger, str(child.name), tuple(columns))
             parent.info["triggers"].append(trigger)
-
-
-def _holds_the_key(table: notation.Table, columns: str) -> bool:
-    return set(columns.split(", ")) == set(table.key_columns)

@@ -78,15 +78,15 @@ class QuartzSchema(ManagedSchema):
         return [*theirs.changes_since(dialect, release), *ours]
 
     def for_data_roles(self, dialect: Dialect, schema: str | None) -> list[str]:
-        """Have PostgreSQL find a trigger by its name even while it takes the table for one row.
+        """Give adopted tables the planner's hints that new ones have.
 
-        An owner's store mends such statistics by itself: see the store's `key_checks`.
+        An owner's store mends bad statistics by itself: see the store's `key_checks`.
         """
-        if dialect.name != "postgres" or self.quartz_only:
-            return []
-        triggers = dialect.renderer.qualify(schema, f"{self.prefix}triggers")
-        many = f"ALTER TABLE {triggers} ALTER COLUMN trigger_name SET (n_distinct = 1000000)"
-        return [many, f"ANALYZE {triggers}"]
+        renderer, statements = dialect.renderer, list[str]()
+        for table in self.model(dialect).tables:
+            if hints := renderer.planner_hints(replace(table, schema=schema)):
+                statements += [*hints, f"ANALYZE {renderer.qualify(schema, table.name)}"]
+        return statements
 
     def refusal(self, dialect: Dialect, catalog: Catalog) -> str | None:
         return foreign_install(catalog, self.prefix, dialect) or loose_names(catalog)

@@ -274,9 +274,10 @@ CREATE INDEX IF NOT EXISTS idx_qrtz_py_t_lane ON qrtz_triggers (sched_name, py_q
 CREATE INDEX IF NOT EXISTS idx_qrtz_py_t_line ON qrtz_triggers (sched_name, py_line, py_rank, next_fire_time, trigger_name) WHERE trigger_state = 'BLOCKED';
 CREATE INDEX IF NOT EXISTS idx_qrtz_py_t_parent ON qrtz_triggers (sched_name, continues_trigger_name, continues_trigger_group) WHERE trigger_state = 'AWAITING';
 CREATE INDEX IF NOT EXISTS idx_qrtz_t_c ON qrtz_triggers (sched_name, calendar_name);
+CREATE INDEX IF NOT EXISTS idx_qrtz_t_g_n ON qrtz_triggers (sched_name, trigger_group, trigger_name);
 CREATE INDEX IF NOT EXISTS idx_qrtz_t_j ON qrtz_triggers (sched_name, job_name, job_group);
 CREATE INDEX IF NOT EXISTS idx_qrtz_t_nft_st ON qrtz_triggers (sched_name, trigger_state, next_fire_time, priority DESC, misfire_instr);
-CREATE INDEX IF NOT EXISTS idx_qrtz_t_g_n ON qrtz_triggers (sched_name, trigger_group, trigger_name);
+ALTER TABLE qrtz_triggers ALTER COLUMN trigger_name SET (n_distinct = 1000000);
 
 -- create table qrtz_simple_triggers
 CREATE TABLE IF NOT EXISTS qrtz_simple_triggers (

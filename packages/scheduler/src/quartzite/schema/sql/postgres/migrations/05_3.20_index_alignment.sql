@@ -17,6 +17,9 @@ CREATE INDEX IF NOT EXISTS idx_qrtz_ft_t_g ON qrtz_fired_triggers (sched_name, t
 -- create index idx_qrtz_t_c on qrtz_triggers
 CREATE INDEX IF NOT EXISTS idx_qrtz_t_c ON qrtz_triggers (sched_name, calendar_name);
 
+-- create index idx_qrtz_t_g_n on qrtz_triggers
+CREATE INDEX IF NOT EXISTS idx_qrtz_t_g_n ON qrtz_triggers (sched_name, trigger_group, trigger_name);
+
 -- create index idx_qrtz_t_j on qrtz_triggers
 CREATE INDEX IF NOT EXISTS idx_qrtz_t_j ON qrtz_triggers (sched_name, job_name, job_group);
 
@@ -29,6 +32,3 @@ BEGIN
 END
 $guard$;
 CREATE INDEX IF NOT EXISTS idx_qrtz_t_nft_st ON qrtz_triggers (sched_name, trigger_state, next_fire_time);
-
--- create index idx_qrtz_t_g_n on qrtz_triggers
-CREATE INDEX IF NOT EXISTS idx_qrtz_t_g_n ON qrtz_triggers (sched_name, trigger_group, trigger_name);
