@@ -25,7 +25,7 @@ NOTE = floods.Floods.note
 
 
 def flood_at(monkeypatch, count):
-    for module in (floods, look_ahead):
+    for module in (floods, look_ahead, claiming):
         monkeypatch.setattr(module, "FLOOD", count)
 
 
@@ -161,6 +161,34 @@ def test_a_job_that_has_started_is_followed_by_a_passing_claim(cluster, monkeypa
     node.claim_until("b")
 
     assert len(in_line(cluster)) == before - 1
+
+
+@on_one_engine
+def test_a_backlog_behind_a_flood_has_most_of_the_claims(cluster):
+    job = register([scheduler := cluster.node(limits=ONE)], lambda tenant, n: None)
+    job.using(at=at(seconds=-9)).enqueue_many(calls("a", FLOOD))
+    job.using(execution_group="free").enqueue_many(calls(["small"], 90))
+    node = ByHand(scheduler)
+    node.claim_until("small")
+
+    claims = [node.claim() for _ in range(24)]
+
+    assert 3 <= sum(bool(each.set_aside) for each in claims) <= 4
+    assert sum(len(each.firings) for each in claims) >= 3 * 20
+
+
+@on_one_engine
+def test_a_flood_is_set_aside_in_short_claims_while_other_jobs_come(cluster, monkeypatch):
+    monkeypatch.setattr(claiming, "_MOST_SET_ASIDE", 40)
+    job = register([scheduler := cluster.node(limits=ONE)], lambda tenant, n: None)
+    job.using(at=at(seconds=-9)).enqueue_many(calls("a", 3 * FLOOD))
+    node = ByHand(scheduler)
+    eventually(lambda: node.claim().set_aside > 40)
+
+    job.enqueue("small", 0)
+    node.claim_until("small")
+
+    assert 0 < node.claim().set_aside <= 3 + 5
 
 
 def test_a_plain_job_passes_the_flood_of_a_job_that_is_not_concurrent(cluster):

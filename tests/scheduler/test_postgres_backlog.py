@@ -139,6 +139,24 @@ def chains(node, work, count):
     node.schedule_many({"job": job, "schedule": Once(), "after": each} for each in parents)
 
 
+def reporting(node, work, count):
+    node.job(work, name="reporting").enqueue_many([{}] * count)
+
+
+def failing(node, work, count):
+    node.job(work, name="failing").enqueue_many({"n": n} for n in range(count))
+
+
+def end_of(firing):
+    """Listeners and tracing leave nothing here, and so have no case of their own."""
+    if firing.job.name == "failing" and firing.arguments["n"] % 10 == 0:
+        return FinishedFiring(firing, Ending.FAILURE, firing.due, error="No.")
+    said = {"summary": "Done.", "metrics": '{"rows":1}', "log": "A line."}
+    return FinishedFiring(
+        firing, Ending.SUCCESS, firing.due, **said if firing.job.name == "reporting" else {}
+    )
+
+
 def drain(nodes, count):
     """The nodes claim in turn, and each completes its firings just before its next claim."""
     ids, running, done = (f"{n}." for n in itertools.count()), {}, 0
@@ -146,8 +164,7 @@ def drain(nodes, count):
     for turn, (name, queue) in enumerate(itertools.cycle(queues.items())):
         assert turn < 5 * count
         if firings := running.pop(name, ()):
-            ended = [FinishedFiring(each, Ending.SUCCESS, each.due) for each in firings]
-            done += sum(map(len, queue.complete(name, ids.__next__, ended)))
+            done += sum(map(len, queue.complete(name, ids.__next__, [*map(end_of, firings)])))
             queue.claiming.freed(firings)
         if done == count:
             return
@@ -164,7 +181,7 @@ def test_rows_read_for_each_job_do_not_grow_with_the_backlog(postgres_cluster, m
     cluster, read = postgres_cluster, {}
     options = {"limits": {"tenant:*": GroupLimit(1, "cluster")}, "queues": ["default"]}
     fills = [tenants, one_tenant, serial, crons, urgent_among_later_ones, behind_another_queue]
-    fills += [behind_unknown_jobs, without_recovery, keyed, chains]
+    fills += [behind_unknown_jobs, without_recovery, keyed, chains, reporting, failing]
     for fill, count in itertools.product(fills, (SMALL, 10 * SMALL)):
         node = cluster.node(cluster.store, name=f"{fill.__name__} {count}", **options)
         fill(node, lambda n=0: None, count)
@@ -213,6 +230,26 @@ def test_the_groups_that_wait_for_a_job_are_judged_only_in_their_turn(postgres_c
     queue.claiming.freed(series)
     assert [each.arguments["n"] for each in claim_all()] == [*range(21, 42)]
     assert sum(len(each.admission.places) for each in judged) < 100
+
+
+@pytest.mark.parametrize("options", [{"execution_group": "t:a"}, {"concurrent": False}])
+def test_a_survey_has_a_line_judged_only_once_it_has_room(postgres_cluster, judged, options):
+    node = postgres_cluster.node(limits={"t:*": GroupLimit(1, "cluster")})
+    node.job(lambda: None, name="job", recover=False, **options).enqueue_many([{}] * 3)
+    ours, peers, ids = queue_of(node), queue_of(node), (f"{n}." for n in itertools.count())
+    claimant = Claimant("by hand", node._registry.by_code, ids.__next__)
+    [running] = [x for _ in range(2) for x in peers.claiming.claim(claimant, Capacity(5)).firings]
+
+    def survey_and_claim():
+        ours.claiming.start_over()
+        ours.claiming.next_due(claimant)
+        return ours.claiming.claim(claimant, Capacity(5)).firings
+
+    judged.clear()
+    assert not survey_and_claim()
+    assert not any(each.admission.places for each in judged)
+    list(peers.complete("by hand", ids.__next__, [end_of(running)]))
+    assert len(survey_and_claim()) == 1
 
 
 def test_a_survey_does_not_have_groups_judged_again_while_their_rate_holds_them(
