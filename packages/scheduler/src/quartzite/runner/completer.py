@@ -45,8 +45,8 @@ class Completer:
         elif self._flush_at is None:
             self.loop.wake()
 
-    def _all_hold_others(self, count: int) -> bool:
-        """The node has nothing but this many finished firings, and others wait for them."""
+    def _stalls_claims(self, count: int) -> bool:
+        """The node has only so many finished firings, and its next claim waits for their places."""
         enough = count >= max(_WORTH_HALVING, len(self._state.in_flight))
         return enough and self._finished[0].claimed.holds_others
 
@@ -61,7 +61,7 @@ class Completer:
         self._urgent, self._flush_at = False, None
         batch = self._waiting
         count = min(len(self._finished), _BATCH)
-        if self._all_hold_others(count):
+        if self._stalls_claims(count):
             count, self._urgent = count // 2, True  # The next claim then overlaps the other half.
         batch += [self._finished.popleft() for _ in range(count)]
         self._urgent |= len(self._finished) >= _BATCH
