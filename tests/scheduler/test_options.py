@@ -100,10 +100,13 @@ def test_a_derived_trigger_inherits_what_the_table_says(cluster, scheduler, orig
     assert inherited == INHERITED[kind]
 
 
-@pytest.mark.parametrize(("declared", "group"), [(None, "gpu"), ("tenant:{n}", "tenant:2")])
-def test_a_manual_run_with_other_arguments_inherits_as_well(scheduler, declared, group):
+@pytest.mark.parametrize(
+    ("declared", "given", "group"),
+    [(None, "gpu", "gpu"), ("tenant:{n}", "gpu", "gpu"), ("tenant:{n}", "tenant:{n}", "tenant:2")],
+)
+def test_a_manual_run_with_other_arguments_inherits_as_well(scheduler, declared, given, group):
     job = scheduler.job(lambda n: None, name="job", execution_group=declared)
-    first = job.using(priority=9, node="big", execution_group="gpu").enqueue(1)
+    first = job.using(priority=9, node="big", execution_group=given).enqueue(1)
 
     again = scheduler.jobs.run_like(scheduler.triggers.get(first), {"n": 2})
 

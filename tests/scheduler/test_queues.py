@@ -188,7 +188,7 @@ def test_a_one_off_that_waits_for_its_retry_still_tells_its_arguments(cluster, c
         clock.advance()
     [run] = node.history.runs()
 
-    assert SchedulerDirectory(node).open(node.name, "ada").arguments_of(run) == {"n": 0}
+    assert SchedulerDirectory(node).open(node.name, "ada").past_run(run.id).arguments == {"n": 0}
 
 
 def test_a_manual_run_counts_against_the_trigger_group_that_stands_in(cluster):

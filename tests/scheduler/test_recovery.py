@@ -345,3 +345,25 @@ def test_a_run_that_was_cut_off_is_repeated_with_the_options_that_it_had(cluster
 
     assert (again.queue, again.priority, again.execution_group) == ("mail", 2, "own")
     assert run.metrics == {}
+
+
+@pytest.mark.parametrize("removed", [False, True], ids=["stored", "removed"])
+def test_a_run_that_was_cut_off_keeps_a_group_that_replaced_the_template(cluster, removed):
+    scheduler = cluster.node(max_recoveries=0)
+    job = scheduler.job(lambda n: None, name="job", queue="mail", execution_group="n:{n}")
+    for name, group in (("own", "vip"), ("usual", "n:1")):
+        job.using(key=name, execution_group=group).enqueue(1)
+        next(crash(cluster, scheduler, name))
+        cluster.update("fired_triggers", {"execution_group": group}, trigger_name=name)
+    if removed:
+        scheduler.triggers.remove("own")
+    declare_dead(scheduler, "dead")
+
+    session = SchedulerDirectory(scheduler).open(scheduler.name, "ada")
+    again = {
+        run.trigger.name: scheduler.triggers.get(session.run_again(run.id, {"n": 2}))
+        for run in scheduler.history.runs()
+    }
+
+    placements = {name: (new.queue, new.execution_group) for name, new in again.items()}
+    assert placements == {"own": ("mail", "vip"), "usual": ("mail", "n:2")}

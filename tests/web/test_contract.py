@@ -67,7 +67,7 @@ SCHEDULER_ONLY = {
     ),
     "The server does this on the way to an operator's answer": (
         "firings.get jobs.takes_no_arguments history.outcomes history.note_repeat "
-        "history.options_of jobs.repeat "
+        "jobs.repeat "
         "history.records_arguments history.captures_logs history.backfill_progress"
     ),
     "Only the server writes the action log": (

@@ -317,11 +317,10 @@ class Scheduler(Registrar):
         if name is not None:
             name, given = split_name(name, options, "trigger name")
         generated_name = None if name else new_name()
-        given = defaults.under(given, arguments or {})
         schedule, start = placed(check_schedule(schedule), start, self._settings.timezone)
         request = EnqueueRequest(
             job=key,
-            spec=make_spec(schedule, given, name or generated_name or "", self._settings),
+            spec=make_spec(schedule, given, name or generated_name or "", self._settings, defaults),
             name=name,
             start=start,
             on_conflict=on_conflict,

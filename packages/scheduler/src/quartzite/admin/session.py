@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, Unpack
 
 from quartzite.admin.lookup import key_hint, refuse_mistyped_group
-from quartzite.admin.outcomes import repeat_warning
+from quartzite.admin.past_runs import PastRun
 from quartzite.admin.redaction import redact
 from quartzite.admin.remaining import describe_pause
 from quartzite.model.errors import ConflictError, NotFoundError
@@ -29,7 +29,7 @@ from quartzite.operations.base import check_list_size
 from quartzite.operations.failures import Filters, Progress
 from quartzite.operations.jobs import Jobs
 from quartzite.operations.triggers import Check, Triggers, Verb
-from quartzite.rules import Calendar, GroupLimit, Once, Retry, Schedule
+from quartzite.rules import Calendar, GroupLimit, Retry, Schedule
 from quartzite.rules.text import counted
 from quartzite.scheduler import Scheduler
 from quartzite.schema.action_log import TEXT_SIZES
@@ -95,36 +95,8 @@ class AdminSession:
             raise _not_kept(failure_id)
         return failure
 
-    def kept_failure(self, attempts: Attempts) -> Failure | None:
-        kept = attempts.outcome == "kept"
-        return self.scheduler.failures.get(attempts.runs[-1].id) if kept else None
-
-    def arguments_of(self, run: Run) -> Mapping[str, Any] | None:
-        """Return a run's arguments, if the run, its failure, its trigger or its job can tell."""
-        if run.arguments is not None:
-            return run.arguments
-        if source := self.kept_failure(self.attempts(run.id)) or self._trigger_of(run):
-            return source.arguments
-        return {} if self.scheduler.jobs.takes_no_arguments(run.job) else None
-
-    def why_no_arguments(self, run: Run) -> str:
-        if run.arguments_too_large:
-            return "This run's arguments were too large to record."
-        if self.is_local and not self.scheduler.history.records_arguments:
-            return (
-                "This run's arguments were not recorded. History(record_arguments=True) does that."
-            )
-        return "This run's arguments were not recorded when it ran."
-
-    def _trigger_of(self, run: Run) -> TriggerInfo | None:
-        trigger = self.scheduler.triggers.get(run.trigger)
-        if trigger is None or trigger.job != run.job:
-            return None
-        # Once a one-off has ended, its key is free for other work.
-        is_other = (
-            isinstance(trigger.schedule, Once) and self.attempts(run.id).pending != trigger.key
-        )
-        return None if is_other else trigger
+    def past_run(self, run_id: str) -> PastRun:
+        return PastRun(self.scheduler, self.run(run_id), self.attempts(run_id), self.is_local)
 
     def operations_for(self, kind: Kind) -> Jobs | Triggers:
         return self.scheduler.jobs if kind == "job" else self.scheduler.triggers
@@ -303,31 +275,19 @@ class AdminSession:
         self._log("run now", trigger.job, f"like the trigger {trigger.key}")
         return stored
 
-    def hidden_repeat(self, run: Run) -> str | None:
-        """Warn if a run looks as if its work were undone, and that may not be so."""
-        looks_done = run.result in ("succeeded", "skipped")
-        return None if looks_done else repeat_warning(self.attempts(run.id))
-
     def run_again(
-        self, run_id: str, arguments: Mapping[str, Any] | None = None, *, force: bool = False
+        self, run: str | PastRun, arguments: Mapping[str, Any] | None = None, *, force: bool = False
     ) -> Enqueued:
         """A kept failure is retried instead, so that it cannot be retried once more later."""
-        scheduler, run = self.require_write_access(), self.run(run_id)
-        if not force and (warning := self.hidden_repeat(run)):
+        scheduler = self.require_write_access()
+        past = self.past_run(run) if isinstance(run, str) else run
+        if not force and (warning := past.hidden_repeat):
             raise ConflictError(f'{warning} To do so all the same, send "force": true.')
-        attempts = self.attempts(run.id)
-        failure = self.kept_failure(attempts)
-        if failure and arguments in (None, failure.arguments):
-            return Enqueued(self.retry_failure(failure.id), "created", scheduler.now())
-        if arguments is None and (arguments := self.arguments_of(run)) is None:
-            raise ConflictError(f"{self.why_no_arguments(run)} Give them, or {{}} for none.")
-        if trigger := self._trigger_of(run):
-            stored = scheduler.jobs.run_like(trigger, arguments)
-        else:
-            stored = scheduler.jobs.repeat(run, arguments, scheduler.history.options_of(run.id))
-        self._log("run again", run.job, f"after the run {run.id}")
-        if attempts.outcome not in ("kept", "pending") and stored.fire_time:
-            scheduler.history.note_repeat(attempts.runs[-1].id, stored.key, stored.fire_time)
+        if past.failure and arguments in (None, past.failure.arguments):
+            return Enqueued(self.retry_failure(past.failure.id), "created", scheduler.now())
+        stored = past.enqueue_repeat(arguments)
+        self._log("run again", past.run.job, f"after the run {past.run.id}")
+        past.note_repeat(stored)
         return stored
 
     def describe_queued(self, job: Key, trigger: Key) -> str:

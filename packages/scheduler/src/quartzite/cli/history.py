@@ -121,11 +121,13 @@ def run_again(
     context: CommandContext, run_id: str, arguments: dict[str, Any] | None, yes: bool
 ) -> None:
     """Run a run's job again, by default with the same arguments. A kept failure is retried."""
-    run = context.session.run(run_id.strip())
-    if warning := context.session.hidden_repeat(run):
+    past = context.session.past_run(run_id.strip())
+    if warning := past.hidden_repeat:
         confirm(f"{warning} Run it all the same?", yes)
-    stored = context.session.run_again(run.id, arguments, force=bool(warning))
-    context.print_result(stored, context.session.describe_queued(run.job, stored.key))
+    # After a question, the run is read anew, since an answer may take long.
+    run = past.run.id if warning else past
+    stored = context.session.run_again(run, arguments, force=bool(warning))
+    context.print_result(stored, context.session.describe_queued(past.run.job, stored.key))
 
 
 @history.command()

@@ -7,14 +7,26 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from quartzite.jobs.definition import JobDefinition
 from quartzite.jobs.options import JobWideOptions
+from quartzite.model.codes import DEFAULT_PRIORITY, DEFAULT_QUEUE
 from quartzite.model.job_data import data_or_nothing
-from quartzite.rules import ScheduleError, fill_group, group_fields, literal_group
+from quartzite.model.settings import check_queue
+from quartzite.rules import ScheduleError, fill_group, group_fields
+
+Placement = tuple[str, int, str | None]
+"""A queue, a priority and an execution group."""
 
 _FIELDS = "fields"
+
+
+def group_of_call(
+    template: str, fields: Mapping[str, Any], data: Mapping[str, Any], arguments: Mapping[str, Any]
+) -> str:
+    """Fill a template from a call's arguments, then its trigger's data, then its job's fields."""
+    return fill_group(template, {**fields, **data, **arguments})
 
 
 @dataclass(frozen=True)
@@ -23,27 +35,48 @@ class JobDefaults:
     fields: Mapping[str, Any] = field(default_factory=dict)
     """What fills the execution group's template where a call leaves a parameter out."""
 
-    @property
-    def template(self) -> str | None:
-        """The execution group, if it depends on a call's arguments."""
-        group: str | None = self.options.get("execution_group")
-        return group if group is not None and group_fields(group) else None
+    @cached_property
+    def placement(self) -> Placement:
+        """That of a trigger which is given no options. The group may be a template."""
+        queue, priority, group = map(self.options.get, ("queue", "priority", "execution_group"))
+        priority = DEFAULT_PRIORITY if priority is None else priority
+        return check_queue(queue or DEFAULT_QUEUE), priority, group
 
-    def under(self, given: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The options of one trigger: those that are `given`, and these for the rest."""
-        options = {**self.options, **given}
-        if self.fields and (template := self.template) and "execution_group" not in given:
-            with suppress(TypeError):  # The trigger's own checks say what is no dict.
-                values = {**self.fields, **(given.get("data") or {}), **arguments}
-                options["execution_group"] = literal_group(fill_group(template, values))
-        return options
+    @cached_property
+    def template_fields(self) -> tuple[str, ...]:
+        template = self.options.get("execution_group")
+        return () if template is None else group_fields(template)
+
+    def own_options(
+        self, placement: Placement, data: Mapping[str, Any], arguments: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The options that a call must be given, beside these, to have this placement.
+
+        An execution group among them is a name, not a template. If the job's template gave the
+        group, they hold the part of the data that filled it instead.
+        """
+        (queue, priority, group), (usual_queue, usual_priority, usual) = placement, self.placement
+        own: dict[str, Any] = {}
+        if queue != usual_queue:
+            own["queue"] = queue
+        if priority != usual_priority:
+            own["priority"] = priority
+        try:
+            is_usual = group == (usual and group_of_call(usual, self.fields, data, arguments))
+        except ScheduleError:  # This call does not fill the template.
+            is_usual = False
+        if not is_usual:
+            own["execution_group"] = group
+        elif taken := [x for x in self.template_fields if x in data and x not in arguments]:
+            own["data"] = {name: data[name] for name in taken}
+        return own
 
 
-def encode_defaults(job: JobDefinition) -> str | None:
-    document = {name: value for name, value in job.defaults.items() if value is not None}
-    for name in group_fields(document["execution_group"]) if "execution_group" in document else ():
+def encode_defaults(defaults: JobDefaults) -> str | None:
+    document = {name: value for name, value in defaults.options.items() if value is not None}
+    for name in defaults.template_fields:
         with suppress(ScheduleError):  # The parameter has no default that could name a group.
-            text = fill_group(f"<{{{name}}}>", job.parameters.defaults)[1:-1]
+            text = fill_group(f"<{{{name}}}>", defaults.fields)[1:-1]
             document.setdefault(_FIELDS, {})[name] = text
     return json.dumps(document, sort_keys=True, separators=(",", ":")) if document else None
 

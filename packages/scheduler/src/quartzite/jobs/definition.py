@@ -8,12 +8,11 @@ from typing import Any
 
 from quartzite.jobs import callables
 from quartzite.jobs.codecs import Codec, return_codec
+from quartzite.jobs.defaults import JobDefaults
 from quartzite.jobs.parameters import Parameters
 from quartzite.jobs.providers import Provider, Providers
-from quartzite.model.codes import DEFAULT_PRIORITY, DEFAULT_QUEUE
 from quartzite.model.keys import JOB_GROUP, Key
-from quartzite.rules import Retry, Schedule, ScheduleError
-from quartzite.rules.groups import fill_group
+from quartzite.rules import Retry, Schedule
 
 #: It ends the class name of every job of ours, where .NET's has an assembly.
 CLASS_SUFFIX = ", Python"
@@ -68,21 +67,8 @@ class JobDefinition:
         return self.is_async and not self.process
 
     @cached_property
-    def _placement(self) -> tuple[str, int, str | None]:
-        """Its queue, its priority and its execution group, which may be a template."""
-        queue, priority = self.defaults.get("queue"), self.defaults.get("priority")
-        group = self.defaults.get("execution_group")
-        return queue or DEFAULT_QUEUE, DEFAULT_PRIORITY if priority is None else priority, group
-
-    def placement_of(self, arguments: Mapping[str, Any]) -> tuple[str, int, str | None]:
-        """The queue, priority and execution group of a call that was given no options."""
-        queue, priority, template = placement = self._placement
-        if template is None or "{" not in template:
-            return placement
-        try:
-            return queue, priority, fill_group(template, {**self.parameters.defaults, **arguments})
-        except ScheduleError:  # The arguments alone do not fill it.
-            return placement
+    def trigger_defaults(self) -> JobDefaults:
+        return JobDefaults(self.defaults, self.parameters.defaults)
 
     @cached_property
     def returns(self) -> Codec:
@@ -99,6 +85,7 @@ class JobDefinition:
         """Read the signature. This is repeated whenever a provider is added."""
         self.parameters = Parameters(self.function, self.key.name, self.providers.types)
         vars(self).pop("services", None)
+        vars(self).pop("trigger_defaults", None)
 
     def supply(self, services: Mapping[Any, Any]) -> dict[str, Any]:
         return {name: services[kind] for name, kind in self.parameters.supplied.items()}

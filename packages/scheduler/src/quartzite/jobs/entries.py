@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from quartzite.jobs.defaults import group_of_call
 from quartzite.jobs.definition import JobDefinition
 from quartzite.jobs.parameters import encode_arguments, plain_arguments
 from quartzite.jobs.specs import TriggerSpec
@@ -13,7 +14,7 @@ from quartzite.model.clock import instant
 from quartzite.model.codes import OnConflict
 from quartzite.model.ids import new_id
 from quartzite.model.keys import Key, new_name
-from quartzite.rules import Once, fill_group
+from quartzite.rules import Once
 from quartzite_core.errors import ConfigurationError
 
 
@@ -101,8 +102,8 @@ def make_entry(
         )
     else:
         stored = job_data.encode_data(data)
-    group = spec.group_template
-    if group is not None:
-        defaults = definition.parameters.defaults if definition else {}
-        group = fill_group(group, {**defaults, **spec.data, **arguments})
+    if spec.group_template is None:
+        return TriggerEntry(name, stored, spec.columns["execution_group"])
+    fields = definition.parameters.defaults if definition else spec.template_defaults
+    group = group_of_call(spec.group_template, fields, spec.data, arguments)
     return TriggerEntry(name, stored, group)

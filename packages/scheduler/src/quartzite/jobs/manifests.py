@@ -34,9 +34,10 @@ class Manifest(Mapping[str, JobManifest]):
     queues: frozenset[str] | None = None
     """None serves all."""
     standby: bool = False
-    # These two are for operators. No peer acts on them.
+    # These three are for operators. No peer acts on them.
     hung: tuple[HungRun, ...] = field(default=(), compare=False)
     limits: GroupLimits = field(default_factory=GroupLimits, compare=False)
+    limit_trigger_groups: bool = field(default=False, compare=False)
 
     def __getitem__(self, code: str) -> JobManifest:
         return self.jobs[code]
@@ -76,7 +77,7 @@ def make_manifest(
 
 def _describe(job: JobDefinition, declarations: Sequence[Declaration]) -> JobManifest:
     options = [job.description, job.concurrent, job.recover, job.save_data, job.data]
-    options += filter(None, [encode_defaults(job)])
+    options += filter(None, [encode_defaults(job.trigger_defaults)])
     digest = hashlib.sha256(json.dumps(options, sort_keys=True).encode()).hexdigest()[:16]
     declared = tuple(each.digest for each in declarations)
     module = importable_name(getattr(job.function, "__module__", None))
@@ -111,6 +112,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
         "standby": manifest.standby,
         "hung": {run.id: run.job for run in manifest.hung},
         "limits": {name: asdict(limit) for name, limit in manifest.limits.as_dict().items()},
+        "limit_trigger_groups": manifest.limit_trigger_groups,
     }
     return json.dumps(document, separators=(",", ":")).encode()
 
@@ -139,7 +141,12 @@ def decode_manifest(stored: bytes | None) -> Manifest | None:
         hung = tuple(HungRun(id_, Key(*job)) for id_, job in document.get("hung", {}).items())
         limits = {name: GroupLimit(**limit) for name, limit in document.get("limits", {}).items()}
         return Manifest(
-            jobs, None if queues is None else frozenset(queues), standby, hung, GroupLimits(limits)
+            jobs,
+            None if queues is None else frozenset(queues),
+            standby,
+            hung,
+            GroupLimits(limits),
+            bool(document.get("limit_trigger_groups")),
         )
     except (ValueError, TypeError, KeyError, AttributeError):
         return None

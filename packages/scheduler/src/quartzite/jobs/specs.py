@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from quartzite.jobs.defaults import JobDefaults
 from quartzite.jobs.options import OPTIONS, TriggerDetails, check_together, option_columns
 from quartzite.model import codes
 from quartzite.model.ids import key_id, key_in, read_id
@@ -46,7 +47,7 @@ class TriggerOptions(TriggerDetails, total=False):
 TRIGGER_OPTIONS = tuple(TriggerOptions.__annotations__)
 _UNSET = option_columns(dict.fromkeys(OPTIONS), Once())
 """The columns of options that are left out. Only the misfire's depends on the schedule."""
-
+_NO_DEFAULTS = JobDefaults()
 
 MAX_PARENTS = 100_000
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
@@ -66,6 +67,9 @@ class TriggerSpec:
     columns: Mapping[str, Any]
     data: Mapping[str, Any] = field(default_factory=dict)
     group_template: str | None = None
+    """Without one, the execution group is the one in `columns`."""
+    template_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """They stand in for the parameters' defaults in a process without the job's code."""
     pause: Pause | None = None
     parent_due: datetime | None = None
     """When the parent was due, if known. A run since then settles a continuation that is late."""
@@ -145,9 +149,17 @@ def check_schedule(schedule: Schedule) -> Schedule:
 
 
 def make_spec(
-    schedule: Schedule, options: Mapping[str, Any], name: str = "", settings: Settings | None = None
+    schedule: Schedule,
+    options: Mapping[str, Any],
+    name: str = "",
+    settings: Settings | None = None,
+    defaults: JobDefaults = _NO_DEFAULTS,
 ) -> TriggerSpec:
-    """`name` is what a cron expression's H is worked out from. `settings` has the defaults."""
+    """`name` is what a cron expression's H is worked out from.
+
+    Options that are left out come from the job's `defaults`, and then from `settings`.
+    """
+    options = {**defaults.options, **options}
     check_option_names(options, TRIGGER_OPTIONS)
     check_schedule(schedule)
     group = check_key("-", options.get("group", DEFAULT_GROUP), "trigger").group
@@ -179,6 +191,7 @@ def make_spec(
         columns=columns | _continuation(after, options.get("when")),
         data=check_data(options.get("data")),
         group_template=template,
+        template_defaults=defaults.fields,
         pause=pause,
         parent_due=after.fire_time if isinstance(after, Enqueued) else None,
         parent_id=after.id if isinstance(after, Enqueued) else None,

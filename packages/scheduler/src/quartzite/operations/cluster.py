@@ -12,7 +12,7 @@ from quartzite.model.clock import span_ticks
 from quartzite.model.keys import check_name
 from quartzite.model.records import FiringInfo, GroupUse, NodeInfo, Page
 from quartzite.model.reports import FailedNode
-from quartzite.operations.base import Operations, Paging
+from quartzite.operations.base import Operations, Paging, SchedulerComponents
 from quartzite.operations.names import resolve_filter
 from quartzite.rules import GroupLimits
 from quartzite.store.db.manager import TransactionManager
@@ -29,6 +29,14 @@ def manifests_of(transactions: TransactionManager) -> Manifests:
     if not transactions.store.has("additions"):
         return {}
     return transactions.with_additions.read(read_manifests)
+
+
+def limits_trigger_groups(components: SchedulerComponents) -> bool:
+    """A process that is only attached to the tables lacks the setting, so the nodes count too."""
+    return components.settings.limit_trigger_groups or any(
+        manifest is not None and manifest.limit_trigger_groups
+        for manifest in manifests_of(components.transactions).values()
+    )
 
 
 class Firings(Operations):

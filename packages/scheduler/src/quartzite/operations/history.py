@@ -29,7 +29,7 @@ from quartzite.store.queries.attempts import AttemptFinder
 from quartzite.store.queries.backfills import backfill_progress
 from quartzite.store.queries.browsing import WINDOW
 from quartzite.store.queries.results import value_of_run
-from quartzite.store.queue.repeats import note_repeats, noted_options
+from quartzite.store.queue.repeats import note_repeats
 from quartzite_core.errors import ConfigurationError
 
 _LAST = instant(LAST_TICK)
@@ -122,10 +122,6 @@ class RunHistory(Operations):
             return {}
         kept = self._transactions.store.has("additions")
         return self._read(lambda tx: AttemptFinder(tx, keeps_failures=kept).outcomes(ids))
-
-    def options_of(self, run_id: str) -> dict[str, Any]:
-        """A run's queue, priority and execution group, or nothing if they were its job's."""
-        return self._read(lambda tx: noted_options(tx, run_id))
 
     def note_repeat(self, run_id: str, trigger: Key, due: datetime) -> None:
         """Record that a trigger repeats a run, so that its run counts among the same attempts."""

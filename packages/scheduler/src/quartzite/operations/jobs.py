@@ -1,6 +1,7 @@
 """`scheduler.jobs`: listing, running, pausing and removing jobs."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -34,14 +35,15 @@ from quartzite.operations.base import (
     timed_pause,
 )
 from quartzite.operations.callers import awaitable
-from quartzite.operations.cluster import manifests_of
-from quartzite.rules import Once, literal_group
+from quartzite.operations.cluster import limits_trigger_groups, manifests_of
+from quartzite.rules import Once
 from quartzite.store.admin import clearing
 from quartzite.store.admin.jobs import add_job, remove_job
 from quartzite.store.db.rows import job_columns
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries import browsing, listings
 from quartzite.store.queue import firings, jobs
+from quartzite.store.queue.repeats import noted_options
 
 
 class Jobs(GroupedOperations):
@@ -200,52 +202,67 @@ class Jobs(GroupedOperations):
         A process without the code takes those from the job's declared trigger.
         """
         key = self._resolver.key(job)
-        definition, defaults = self._registry.by_key.get(key), self._resolver.defaults(key)
-        usual: Mapping[str, Any] = {}
-        if definition is not None:
-            usual = definition.declared.get("arguments", {})
-        elif (declared := self.declared_trigger(key)) is not None:
-            usual = declared.arguments
-            if not defaults.options:  # The row may be of a release that did not store them.
-                defaults = JobDefaults(inherited_options(declared, Derived.MANUAL))
-        arguments = usual if arguments is None else arguments
-        return self._run(key, arguments, defaults.under({"data": data}, arguments))
+        definition, declared = self._registry.by_key.get(key), self.declared_trigger(key)
+        if arguments is None and definition is not None:
+            arguments = definition.declared.get("arguments", {})
+        elif arguments is None:
+            arguments = {} if declared is None else declared.arguments
+        group = DEFAULT_GROUP if declared is None else declared.key.group
+        return self._run(key, arguments, self._defaults(key, declared), {"data": data}, group)
 
     def run_like(
         self, trigger: TriggerInfo, arguments: Mapping[str, Any] | None = None
     ) -> Enqueued:
-        """Run a trigger's job once, with its options and by default with its arguments."""
+        """Run a trigger's job once, with its options and by default with its arguments.
+
+        If the job's template gave the trigger its execution group, the arguments fill that anew.
+        """
+        defaults = self._resolver.defaults(trigger.job)
+        placement = trigger.queue, trigger.priority, trigger.execution_group
         options = inherited_options(trigger, Derived.MANUAL)
-        by_group = self._components.settings.limit_trigger_groups and not trigger.execution_group
-        if by_group and trigger.key.group != DEFAULT_GROUP:
-            # The run is in another trigger group, and must still count against this one's limit.
-            options["execution_group"] = literal_group(trigger.key.group)
-        if arguments is None or arguments == trigger.arguments:
-            return self._run(trigger.job, trigger.arguments, options)
-        return self._run_with_others(trigger.job, arguments, options)
+        del options["execution_group"]
+        options = defaults.own_options(placement, trigger.data, trigger.arguments) | options
+        arguments = trigger.arguments if arguments is None else arguments
+        return self._run(trigger.job, arguments, defaults, options, trigger.key.group)
 
-    def repeat(
-        self, run: Run, arguments: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> Enqueued:
-        """Run a run's job once more, with the options that the history has kept of it."""
-        if not options:
-            return self.run_now(run.job, arguments)
-        given = {**options, "execution_group": literal_group(options["execution_group"])}
-        if not given.pop("own_group") and arguments != run.arguments:
-            return self._run_with_others(run.job, arguments, given)
-        defaults = self._resolver.defaults(run.job)
-        return self._run(run.job, arguments, defaults.under(given, arguments))
+    def repeat(self, run: Run, arguments: Mapping[str, Any]) -> Enqueued:
+        """Run a run's job once more, with any queue, priority and execution group of its own."""
+        own = self._transactions.read(partial(noted_options, run_id=run.id))
+        defaults = self._defaults(run.job, None if own else self.declared_trigger(run.job))
+        return self._run(run.job, arguments, defaults, {"data": None, **own}, run.trigger.group)
 
-    def _run_with_others(
-        self, key: Key, arguments: Mapping[str, Any], options: dict[str, Any]
-    ) -> Enqueued:
+    def _defaults(self, key: Key, declared: TriggerInfo | None) -> JobDefaults:
+        """A row of a release that stored no options has them only on its declared trigger."""
         defaults = self._resolver.defaults(key)
-        if defaults.template:  # Other arguments may belong in another group.
-            del options["execution_group"]
-        return self._run(key, arguments, defaults.under(options, arguments))
+        if defaults.options or declared is None or key in self._registry.by_key:
+            return defaults
+        return JobDefaults(inherited_options(declared, Derived.MANUAL))
 
-    def _run(self, key: Key, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> Enqueued:
-        spec = make_spec(Once(), options)
+    def _run(
+        self,
+        key: Key,
+        arguments: Mapping[str, Any],
+        defaults: JobDefaults,
+        own: Mapping[str, Any],
+        trigger_group: str,
+    ) -> Enqueued:
+        """Store a manual run in the default trigger group, under the limit of the one it is for.
+
+        An execution group in `own` was stored before. It is taken as it is, since it may be the
+        name of a trigger group, which follows other rules.
+        """
+        group = own.get("execution_group")
+        if "execution_group" in own:
+            own = {**own, "execution_group": None}
+        spec = make_spec(Once(), own, defaults=defaults)
+        has_group = group or spec.group_template
+        if (
+            not has_group
+            and trigger_group != spec.group
+            and limits_trigger_groups(self._components)
+        ):
+            group = trigger_group
+        spec = replace(spec, columns={**spec.columns, "execution_group": group})
         request = EnqueueRequest(key, spec, f"MT_{new_name()}")
         return self._components.enqueuer.enqueue(
             request, [((), arguments)], marks={job_data.MANUAL: "true"}

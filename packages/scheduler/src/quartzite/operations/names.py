@@ -100,7 +100,7 @@ class JobResolver:
     def defaults(self, job: Key, caller: Caller | None = None) -> JobDefaults:
         """The options that a job's triggers start from: its code's, or else its row's."""
         if (definition := self._registry.by_key.get(job)) is not None:
-            return JobDefaults(definition.defaults)
+            return definition.trigger_defaults
         row = self._look_up(partial(find_job, key=job), caller)
         return decode_defaults(None if row is None else row.py_defaults)
 

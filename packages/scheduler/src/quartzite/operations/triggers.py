@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Literal, Self, Unpack
 
-from quartzite.jobs.defaults import decode_defaults
+from quartzite.jobs.defaults import decode_defaults, group_of_call
 from quartzite.jobs.options import OPTIONS, TriggerDetails, option_columns
 from quartzite.jobs.registry import JobRef
 from quartzite.jobs.specs import TriggerRef, check_schedule
@@ -27,12 +27,12 @@ from quartzite.operations.base import (
     make_pause,
 )
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, connection_of, run_for
+from quartzite.operations.cluster import limits_trigger_groups
 from quartzite.operations.names import resolve_triggers
 from quartzite.rules import (
     Once,
     Schedule,
     ScheduleError,
-    fill_group,
     group_fields,
     parse_duration,
     placed,
@@ -69,13 +69,13 @@ def _ticks(before: datetime | None) -> int | None:
     return None if before is None else to_ticks(require_aware(before, "next_fire_before="))
 
 
-def _can_fill(template: str, values: Mapping[str, Any]) -> bool:
+def _can_fill(template: str, sources: Sequence[Mapping[str, Any]]) -> bool:
     """Return whether the text has template fields, and a value for each of them."""
     try:
         fields = group_fields(template)
     except ScheduleError:
         return False
-    return bool(fields) and all(field in values for field in fields)
+    return bool(fields) and set().union(*sources).issuperset(fields)
 
 
 def _stored_fields(job: AnyRow | None) -> Mapping[str, Any]:
@@ -256,14 +256,14 @@ class Triggers(GroupedOperations):
             data_or_nothing(row.job_data),
         )
         definition = self._registry.by_code.get(job.job_class_name) if job else None
-        values = {
-            **(definition.parameters.defaults if definition else _stored_fields(job)),
-            **(check_data(details["data"]) if "data" in details else users_part(stored)),
-            **data_or_nothing(stored.get(INPUT)),
-        }
-        if template == row.execution_group and not _can_fill(template, values):
+        sources = (
+            definition.parameters.defaults if definition else _stored_fields(job),
+            check_data(details["data"]) if "data" in details else users_part(stored),
+            data_or_nothing(stored.get(INPUT)),
+        )
+        if template == row.execution_group and not _can_fill(template, sources):
             return details  # This is the stored name, read and handed back with its braces.
-        return {**details, "execution_group": fill_group(template, values)}
+        return {**details, "execution_group": group_of_call(template, *sources)}
 
     def reschedule(
         self,
@@ -353,10 +353,12 @@ class Triggers(GroupedOperations):
         """Run the job once for each fire time from `start` up to, but not including, `end`."""
         key, limits = self._key(trigger), check_backfill(start, end, spacing, max_slots)
         overrides = {} if execution_group is None else {"execution_group": execution_group}
+        by_group = limits_trigger_groups(self._components)
 
         def work(tx: Transaction) -> Backfill:
             columns = option_columns(self._with_group_filled(tx, key, overrides), Once())
-            return backfill.backfill(tx, backfill.BackfillRequest(key, *limits, columns, dry_run))
+            request = backfill.BackfillRequest(key, *limits, columns, dry_run, by_group)
+            return backfill.backfill(tx, request)
 
         return self._transactions.read(work) if dry_run else self._transactions.write(work)
 

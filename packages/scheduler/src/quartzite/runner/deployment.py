@@ -248,7 +248,13 @@ class Deployment:
     def _manifest(self) -> Manifest:
         own = make_manifest(self._jobs(), self._declarations, self._state.settings.queues)
         hung, limits = self._news()
-        return replace(own, standby=not self._state.active, hung=hung, limits=limits)
+        return replace(
+            own,
+            standby=not self._state.active,
+            hung=hung,
+            limits=limits,
+            limit_trigger_groups=self._state.settings.limit_trigger_groups,
+        )
 
     def _peers(self, nodes: Manifests) -> Manifests:
         return {node: manifest for node, manifest in nodes.items() if node != self._state.node}

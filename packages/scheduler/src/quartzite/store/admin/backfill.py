@@ -20,7 +20,6 @@ from quartzite.store.db.batches import TRIGGER
 from quartzite.store.db.rows import NO_PARENT, UNREADABLE, Timelines, job_of, key_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.drafts import draft
-from quartzite.store.queue.due import execution_group_of
 from quartzite.store.queue.scheduling import insert_if_absent
 from quartzite_core.errors import ConfigurationError
 
@@ -34,6 +33,7 @@ class BackfillRequest:
     max_slots: int
     overrides: Mapping[str, Any]
     dry_run: bool
+    limit_trigger_groups: bool
 
 
 def backfill(tx: Transaction, request: BackfillRequest) -> Backfill:
@@ -67,11 +67,12 @@ def backfill(tx: Transaction, request: BackfillRequest) -> Backfill:
     stored = set(map(key_of, tx.fetch(tx.tables.triggers, TRIGGER, keys.values(), TRIGGER)))
     wanted = [slot for slot in slots if keys[slot] not in stored]
     if wanted and not request.dry_run:
+        stand_in = key.group if request.limit_trigger_groups else None
         columns = {
             **option_columns(dict.fromkeys(OPTIONS) | {"misfire": "fire_now"}, Once()),
             **copied_columns(row, Derived.BACKFILL),
             # The slots are in another trigger group, and must still count against this limit.
-            "execution_group": execution_group_of(tx, row),
+            "execution_group": row.execution_group or stand_in,
             **request.overrides,
             **NO_PARENT,
         }

@@ -49,7 +49,7 @@ def update_jobs(
 def _additions(stored: AnyRow, definition: JobDefinition) -> dict[str, Any]:
     exclusive = stored.is_nonconcurrent or not definition.concurrent
     wanted = {"is_nonconcurrent": exclusive, "job_data": _merged_data(stored, definition)}
-    wanted["py_defaults"] = stored.py_defaults or encode_defaults(definition)
+    wanted["py_defaults"] = stored.py_defaults or encode_defaults(definition.trigger_defaults)
     return {name: value for name, value in wanted.items() if getattr(stored, name) != value}
 
 

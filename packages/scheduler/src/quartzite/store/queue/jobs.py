@@ -31,7 +31,7 @@ def job_row(definition: JobDefinition) -> dict[str, Any]:
         "is_update_data": definition.save_data,
         "requests_recovery": definition.recover,
         "job_data": job_data.encode_data(definition.data),
-        "py_defaults": encode_defaults(definition),
+        "py_defaults": encode_defaults(definition.trigger_defaults),
     }
 
 

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from quartzite.jobs.defaults import JobDefaults, decode_defaults
 from quartzite.jobs.options import Derived, copied_columns
 from quartzite.model import codes, job_data
 from quartzite.model.clock import instant
 from quartzite.model.codes import Ending, Suspicion
 from quartzite.model.keys import RECOVERY_GROUP, Key
 from quartzite.rules import Once, encode_schedule
-from quartzite.store.db.batches import ENTRY, GROUP, TRIGGER, AnyRow
+from quartzite.store.db.batches import ENTRY, GROUP, JOB, TRIGGER, AnyRow
 from quartzite.store.db.rows import (
+    UNREADABLE,
     TriggerChanges,
     has_fixed_delay,
     job_columns,
@@ -26,7 +29,7 @@ from quartzite.store.queue import outcomes, parents
 from quartzite.store.queue.delays import start_delay
 from quartzite.store.queue.due import execution_group_of
 from quartzite.store.queue.failures import FailedRun
-from quartzite.store.queue.history import already_recorded, cut_off_row, record_runs
+from quartzite.store.queue.history import RunRow, already_recorded, cut_off_row, record_runs
 from quartzite.store.queue.key_order import following, with_firings
 from quartzite.store.queue.lanes import priority_of
 from quartzite.store.queue.lines import back_in_line
@@ -59,11 +62,7 @@ def recover_firings(
     for row in (row for row in fired if row.state == codes.EXECUTING):
         trigger = triggers.get(key_of(row))
         if row.entry_id not in never_started:
-            run = _recover(tx, trigger, row, suspicion, reruns, settlement)
-            if trigger is not None:
-                group = execution_group_of(tx, row)
-                run["metrics"] = options_note(trigger.py_queue, priority_of(row), group)
-            history.append(run)
+            history.append(_recover(tx, trigger, row, suspicion, reruns, settlement))
         elif trigger is not None and row.interrupt_requested_time is None:
             reruns.add(trigger, row)
         elif trigger is not None:
@@ -79,7 +78,9 @@ def recover_firings(
     changes.write()
     settlement.write()
     if tx.history:
-        record_runs(tx, history + _history_of_disowned(tx, fired, never_started))
+        history += _history_of_disowned(tx, fired, never_started)
+        _note_options(tx, history, fired, triggers)
+        record_runs(tx, history)
     if fired:
         tx.wake_at(tx.now)
     return not held
@@ -142,6 +143,26 @@ def _history_of_disowned(
         cut_off_row(tx, rows[id_], None, why, result="cancelled", knows_data=False)
         for id_ in sorted(unknown)
     ]
+
+
+def _note_options(
+    tx: Transaction, runs: Sequence[RunRow], fired: Sequence[AnyRow], triggers: Mapping[Key, AnyRow]
+) -> None:
+    """Note what a repeat of each run must keep. Only its trigger knows a run's queue."""
+    rows = {row.entry_id: row for row in fired}
+    jobs = tx.fetch(tx.tables.job_details, JOB, {job_of(rows[run["entry_id"]]) for run in runs})
+    by_job = {job_of(job): decode_defaults(job.py_defaults) for job in jobs}
+    for run in runs:
+        row = rows[run["entry_id"]]
+        trigger, defaults = triggers.get(key_of(row)), by_job.get(job_of(row), JobDefaults())
+        with suppress(*UNREADABLE):  # A damaged row must not stop a recovery.
+            queue, data = defaults.placement[0], {}
+            if trigger is not None and row.state == codes.EXECUTING:
+                queue = trigger.py_queue
+                data = job_data.decode_data(data_of_run(trigger, row.entry_id)[0])
+            placement = queue, priority_of(row), execution_group_of(tx, row)
+            own = defaults.own_options(placement, data, job_data.decode_arguments(data))
+            run["metrics"] = options_note(own)
 
 
 def data_of_run(trigger: AnyRow, firing_id: str) -> tuple[bytes | None, bool]:

@@ -16,7 +16,7 @@ from quartzite.store.db.transaction import Transaction
 from quartzite_core.dialect.runtime import RowLock
 
 REPEATED, OPTIONS = NOTES = "QUARTZITE_REPEATED", "QUARTZITE_OPTIONS"
-_KEPT = "queue", "priority", "execution_group", "own_group"
+_KEPT = "queue", "priority", "execution_group", "data"
 
 
 class Repeat(NamedTuple):
@@ -25,29 +25,39 @@ class Repeat(NamedTuple):
 
 
 def noted_metrics(firing: FinishedFiring) -> str | None:
-    """A run's metrics, with its queue, priority and group unless those are simply its job's."""
+    """A run's metrics, with a note of the options in which it differed from its job."""
     claimed, metrics = firing.claimed, firing.metrics
+    defaults = claimed.definition.trigger_defaults
     placement = claimed.queue, claimed.priority, claimed.execution_group
-    usual = claimed.definition.placement_of(claimed.arguments)
-    if placement == usual:
+    if placement == defaults.placement:
         return metrics
-    note = options_note(*placement, own_group=placement[2] != usual[2])
-    return f"{metrics[:-1]},{note[1:]}" if metrics and metrics != "{}" else note
+    note = options_note(defaults.own_options(placement, claimed.trigger_data, claimed.arguments))
+    if note and metrics and metrics != "{}":
+        return f"{metrics[:-1]},{note[1:]}"
+    return note or metrics
 
 
-@lru_cache(1024)
-def options_note(queue: str, priority: int, group: str | None, *, own_group: bool = False) -> str:
-    """With `own_group`, the group is known not to be the one that the job gives such a call."""
-    return json.dumps({OPTIONS: json.dumps([queue, priority, group, own_group])})
+def options_note(own: Mapping[str, Any]) -> str | None:
+    """Metrics that hold nothing but the result of `JobDefaults.own_options`."""
+    if not own:
+        return None
+    return _encode(**own) if "data" in own else _encode_cached(**own)
+
+
+def _encode(**own: Any) -> str:
+    return json.dumps({OPTIONS: json.dumps(own)})
+
+
+_encode_cached = lru_cache(1024)(_encode)
 
 
 def noted_options(tx: Transaction, run_id: str) -> dict[str, Any]:
-    rows = tx.fetch(tx.tables.execution_history, ENTRY, [(run_id,)], ("metrics",))
-    try:
-        noted = json.loads(job_data.data_or_nothing(rows[0].metrics)[OPTIONS])
-        return dict(zip(_KEPT, noted, strict=True))
-    except (LookupError, TypeError, ValueError):
+    if not tx.history:
         return {}
+    rows = tx.fetch(tx.tables.execution_history, ENTRY, [(run_id,)], ("metrics",))
+    metrics = job_data.data_or_nothing(rows[0].metrics if rows else None)
+    noted = job_data.data_or_nothing(metrics.get(OPTIONS))
+    return {name: noted[name] for name in _KEPT if name in noted}
 
 
 def note_repeats(tx: Transaction, triggers: Mapping[str, Key], due: int) -> None:

@@ -51,16 +51,16 @@ def history(context: CurrentPage) -> Response:
 
 @router.get(PAGES + "/history/{id}")
 def run(context: CurrentPage, id: Name) -> Response:
-    session = context.session
-    run = session.run(from_segment(id))
+    past = context.session.past_run(from_segment(id))
+    run, attempts = past.run, past.attempts
     fits = run.fired_time and run.duration < datetime.max.replace(tzinfo=UTC) - run.fired_time
-    attempts = session.attempts(run.id)
     return context.show(
         "run",
         "history",
         run=run,
         ended=run.fired_time + run.duration if fits and run.fired_time else None,
-        arguments=session.arguments_of(run),
+        arguments=past.arguments,
+        why_no_arguments=past.why_no_arguments,
         attempts=attempts,
         captures_logs=context.scheduler.history.captures_logs(run.job),
         in_words=OUTCOMES[attempts.outcome],
@@ -81,13 +81,12 @@ def result(context: CurrentPage, key: PathKey) -> Response:
 
 @change
 def run_again(session: AdminSession, form: Form) -> Started:
-    run = session.run(form.name())
-    attempts = session.attempts(run.id)
-    if (warning := repeat_warning(attempts)) and not form["force"]:
+    past = session.past_run(form.name())
+    if (warning := repeat_warning(past.attempts)) and not form["force"]:
         raise ConflictError(f"{warning} Reload the page to see its attempts, and to confirm.")
-    arguments = json_object(form["arguments"], "arguments", session.arguments_of(run) or {})
-    trigger = session.run_again(run.id, arguments, force=True).key
-    message = session.describe_queued(run.job, trigger)
-    if attempts.outcome == "kept" and session.kept_failure(attempts):
+    arguments = json_object(form["arguments"], "arguments", past.arguments or {})
+    trigger = session.run_again(past, arguments, force=True).key
+    message = session.describe_queued(past.run.job, trigger)
+    if past.failure and arguments != past.failure.arguments:
         message += " The failure with the earlier arguments is still kept."
     return Started(message, Work(trigger))
