@@ -7,7 +7,7 @@ import pytest
 from quartzite import ConflictError, Cron, History, JobContext, NotFoundError, Once, Retry
 from tests.cli import test_operating
 from tests.scheduler.support import at, ticks
-from tests.web.support import API, SAME_SITE, open_shop
+from tests.web.support import API, SAME_SITE, on_both, open_shop
 from tests.web.test_pages import do, read
 
 pytestmark = pytest.mark.slow
@@ -221,3 +221,25 @@ def test_a_job_that_is_gone_keeps_no_other_failure_from_being_retried(outage, si
     )
 
     assert (answer.json()["count"], "no longer stored" in answer.text) == (3, True)
+
+
+@on_both
+def test_a_server_without_the_code_repeats_a_run_under_its_limit(site, serve, connect):
+    worker = site.node(limits={"*": 1}, limit_trigger_groups=True)
+    job = worker.job(lambda tenant="a": None, name="job", execution_group="tenant:{tenant}")
+    cases = {
+        job.using(queue="sms", priority=0).enqueue().key: ("sms", 0, "tenant:b"),
+        job.using(execution_group="vip").enqueue().key: ("default", 5, "vip"),
+        job.using(execution_group=None, group="null").enqueue().key: ("default", 5, "null"),
+    }
+    with worker:
+        site.clock.advance()
+    serve(site.node())
+    client = connect()
+
+    placements = {}
+    for past in client.history.runs():
+        new = client.triggers.get(client.history.run_again(past.id, {"tenant": "b"}))
+        placements[past.trigger] = new.queue, new.priority, new.execution_group
+        assert past.metrics == {}
+    assert placements == cases
