@@ -6,7 +6,7 @@ Pauses, limits, overlap policies and misfires are all decided here, when a trigg
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from quartzite.jobs.definition import JobDefinition
 from quartzite.jobs.firing import ClaimedFiring
@@ -28,14 +28,6 @@ from quartzite.store.queue.parking import PARKED
 from quartzite.store.queue.pauses import NO_PAUSE, PausedGroups, paused_groups
 from quartzite.store.queue.removal import fail
 from quartzite.store.queue.timing import Occurrence, Timing
-
-
-class _Call(NamedTuple):
-    definition: JobDefinition
-    size: int
-    """The bytes of the trigger's stored data."""
-    data: dict[str, Any]
-    arguments: dict[str, Any]
 
 
 class Judge:
@@ -184,8 +176,20 @@ class Judge:
             self.needs_worker, self.stopped = not can_wait, True
             self._leave_for_next_claim(row, lines)
         elif (occurrence := self.timing.occurrence(key, row)) is not None:
-            call = _Call(definition, len(stored or b""), data, arguments)
-            firing = self._fire(key, row, call, occurrence, lines, previous, can_wait=can_wait)
+            firing = self._fire(
+                key,
+                row,
+                occurrence,
+                definition,
+                data,
+                arguments,
+                lines,
+                previous,
+                size=len(stored or b""),
+                can_wait=can_wait,
+                watched=watched,
+                suspicion=suspicion,
+            )
             self._take_place(firing, previous)
 
     def _is_held(self, key: Key, row: AnyRow, data: Mapping[str, Any]) -> bool:
@@ -264,16 +268,19 @@ class Judge:
         self,
         key: Key,
         row: AnyRow,
-        call: _Call,
         occurrence: Occurrence,
+        definition: JobDefinition,
+        data: dict[str, Any],
+        arguments: dict[str, Any],
         lines: tuple[Line, ...],
         previous: ClaimedFiring | None,
         *,
+        size: int,
         can_wait: bool,
+        watched: bool,
+        suspicion: codes.Suspicion | None,
     ) -> ClaimedFiring:
-        definition, size, data, arguments = call
-        suspicion, terms = data.get(job_data.SUSPECT), self.admission.terms(lines)
-        watched = job_data.FOLLOWS in data or suspicion is not None
+        terms = self.admission.terms(lines)
         job_key, firing_id, policy = job_of(row), self.claimant.new_id(), overlap_of(row)
         job, exclusive = self.jobs.rows[job_key], job_key in self.jobs.exclusive
         blocks = exclusive or policy == "buffer_one"
