@@ -12,7 +12,7 @@ LAST_TICK = 3_155_378_975_999_999_990  # the end of the year 9999
 
 
 def span_ticks(span: timedelta) -> int:
-    return span // timedelta(microseconds=1) * 10
+    return (span.days * 86_400 + span.seconds) * TICKS_PER_SECOND + span.microseconds * 10
 
 
 def tick_span(ticks: int) -> timedelta:
