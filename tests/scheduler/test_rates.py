@@ -5,11 +5,14 @@ import time
 from collections import Counter
 from datetime import timedelta
 
+import pytest
+
 from quartzite import GroupLimit, JobContext
 from quartzite.model.clock import Clock
 from quartzite.runner.state import StartDelay
 from quartzite.store.queue import rates
 from tests.scheduler.support import START, eventually, ticks
+from tests.scheduler.test_floods import ByHand
 
 
 def test_each_group_has_its_rate_across_the_cluster(cluster, clock):
@@ -57,6 +60,29 @@ def test_a_new_rate_applies_to_those_that_wait_for_the_old_one(cluster, clock):
             clock.advance()
             scheduler.set_limits(limits)
             eventually(lambda count=count: len(ran) == count)
+
+
+@pytest.mark.parametrize("waiting", [0, 1])
+def test_an_old_rate_does_not_hide_a_line_that_a_peer_leaves(cluster, waiting):
+    scheduler = cluster.node(limits={"g": GroupLimit(rate="1/h")})
+    job = scheduler.job(lambda: None, name="job", execution_group="g", recover=False)
+    ours, peer = ByHand(scheduler), ByHand(scheduler)
+
+    def survey_and_claim():
+        ours.queue.claiming.start_over()
+        ours.queue.claiming.next_due(ours.claimant)
+        return [firing for _ in range(2) for firing in ours.claim().firings]
+
+    job.enqueue_many([{}] * (1 + waiting))
+    [running] = survey_and_claim()
+    scheduler.set_limits({"g": GroupLimit(1, "cluster")})
+    assert not survey_and_claim()
+    job.enqueue()
+    assert not any(peer.claim().firings for _ in range(2))
+
+    peer.complete([running])
+
+    assert len(survey_and_claim()) == 1
 
 
 def test_a_restart_remembers_the_starts_and_a_sweep_forgets_old_ones(cluster, clock):

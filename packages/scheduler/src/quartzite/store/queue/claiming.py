@@ -65,7 +65,7 @@ class Claiming:
         """When to judge again what the last claims have left as it is."""
         self._surveys, self._survey_wanted, self._has_lines = SearchBudget(), True, False
         self._limits: GroupLimits | None = None
-        """Those at the last survey. What is known of a line holds only while they do."""
+        """Those at the last survey. The time at which a line opens holds only while they do."""
         self._suspects = 0
         """How many triggers of a refused claim are still to be claimed one at a time."""
         self._refusals: Counter[Key] = Counter()
@@ -135,10 +135,11 @@ class Claiming:
             return
         self._survey_wanted = False
         ready, limits = self._sources.lines, self._transactions.settings.limits
-        look = partial(self._survey, claimant, ready.known_ids() if limits is self._limits else ())
-        found = self._surveys.spend(lambda: self._transactions.read(look, by_index=True))
-        ready.note_survey(found)
-        self._limits = limits
+        if limits is not self._limits:
+            ready.forget_times()
+            self._limits = limits
+        look = partial(self._survey, claimant, ready.known_ids())
+        ready.note_survey(self._surveys.spend(lambda: self._transactions.read(look, by_index=True)))
 
     def _survey(
         self, claimant: Claimant, known: Container[int], tx: Transaction

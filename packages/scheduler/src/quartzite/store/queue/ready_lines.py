@@ -67,6 +67,10 @@ class ReadyLines:
         """The lines of which a survey can tell nothing new."""
         return {line.id for line, at in self._statuses.items() if not (at.may_change or at.behind)}
 
+    def forget_times(self) -> None:
+        """Leave it to surveys to find the lines that were waiting for a time."""
+        self.note({line: None for line, at in self._statuses.items() if at.after})
+
     def note_survey(self, found: Mapping[Line, LineStatus]) -> None:
         statuses: dict[Line, LineStatus | None] = {**found}
         for other, waiting in self._behind.items():
