@@ -11,7 +11,7 @@ from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.clock import Clock
 from quartzite.model.codes import Ending
 from quartzite.model.errors import StoreError
-from quartzite.store.queue import claiming, floods, floor, look_ahead, search_budget
+from quartzite.store.queue import candidates, claiming, floods, floor, look_ahead, search_budget
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from tests.scheduler.support import at, eventually, queue_of, ticks
@@ -175,6 +175,30 @@ def test_a_backlog_behind_a_flood_has_most_of_the_claims(cluster):
 
     assert 3 <= sum(bool(each.set_aside) for each in claims) <= 4
     assert sum(len(each.firings) for each in claims) >= 3 * 20
+
+
+@on_one_engine
+def test_claims_that_read_through_a_flood_have_no_more_than_half_of_the_time(cluster, monkeypatch):
+    """Each new job under a limit of one has a claim look for an earlier one under its floor."""
+    looks, glance = [], candidates.glance_at_due
+
+    def noting_looks(tx, where, lane, span, most):
+        if (span.floor, most) == (floor.BOTTOM, 1):
+            looks.append(span)
+        return glance(tx, where, lane, span, most)
+
+    monkeypatch.setattr(candidates, "glance_at_due", noting_looks)
+    monkeypatch.setattr(candidates, "time", SimpleNamespace(monotonic=lambda: len(looks)))
+    monkeypatch.setattr(candidates, "_CHECKED_AT_ONCE", 0)
+    job = register([scheduler := cluster.node(limits=ONE)], lambda tenant, n: None)
+    job.using(at=at(seconds=-9)).enqueue_many(calls("a", 2 * FLOOD))
+    job.enqueue_many(calls([f"small {n}" for n in range(90)], 1))
+    node = ByHand(scheduler)
+    eventually(lambda: node.claim() and looks)
+
+    claims = [node.claim() for _ in range(24)]
+
+    assert 12 <= sum(bool(each.set_aside) for each in claims) <= 16
 
 
 @on_one_engine

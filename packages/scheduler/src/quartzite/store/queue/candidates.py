@@ -1,6 +1,7 @@
 """Gathering what one claim judges: due triggers from the lanes, and the heads of the lines."""
 
 import itertools
+import time
 from collections.abc import Sequence
 
 from quartzite.model.keys import Key
@@ -61,7 +62,9 @@ class Candidates:
         from_lines: list[AnyRow] = []
         if places:
             self._keep_turns(where, span, due)
+            began = time.monotonic()
             self._look_below(where, span, from_lanes)
+            sources.seconds_below += time.monotonic() - began
             from_lines = self.heads.lock(where)
             # A run may have saved the job's data just before it let go of the job.
             jobs.read(jobs.saving, again=True)

@@ -67,6 +67,10 @@ class Floods:
         now = time.monotonic()
         self._look_at = min(max(self._look_at, now) + pause * seconds, now + _LONGEST_PAUSE)
 
+    def note_reading(self, seconds: float) -> None:
+        """A passing claim has read through the floods, which only ordinary claims can shorten."""
+        self._credit -= seconds
+
     def note(self, claim: Claim, seconds: float, *, passing: bool) -> None:
         if not passing:
             self._in_front, self.others_run = {each.line for each in claim.joined}, False
