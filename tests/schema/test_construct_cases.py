@@ -256,6 +256,14 @@ def test_one_record_of_the_past_needs_no_list(lite):
     assert_settled(lite, newer)
 
 
+@pytest.mark.parametrize("value", [["new", "paid"], True, 2])
+def test_a_librarys_own_notes_on_a_column_are_no_hint_for_the_planner(value):
+    plain = notes(sa.Column("state", sa.Text))
+    noted = notes(sa.Column("state", sa.Text, info={"distinct_values": value}))
+
+    assert core.scripts.script("postgres", noted) == core.scripts.script("postgres", plain)
+
+
 def test_a_check_is_added_unvalidated_and_only_if_the_rows_pass(pg):
     checked = notes(sa.CheckConstraint("title <> '5%'"))
     apply(pg, notes())

@@ -6,7 +6,7 @@ A library records its past in `info`:
 - on an index, `former_columns` (lists such as "state, priority desc");
 - on a table, `retired_indexes` (names) and `triggers` (`Trigger` values).
 
-A column's `distinct_values` is no record, but a hint for the planner that a new table is given.
+A column's `quartzite_distinct_values` is no record, but a hint for a new table's planner.
 """
 
 import warnings

@@ -170,7 +170,7 @@ class TableReader:
             if column.nullable
             else _upper(self.option(column, "on_conflict_not_null")),
             comment=self.comment(column),
-            distinct_values=column.info.get("distinct_values"),
+            distinct_values=column.info.get("quartzite_distinct_values"),
         )
 
     def python_default(self, column: sa.Column[Any], type_: str) -> str | None:

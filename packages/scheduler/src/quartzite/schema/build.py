@@ -164,7 +164,7 @@ class _Builder:
                 # Early revisions of some later tables lacked columns, so only the first release's
                 # columns are certain to have come with their table.
                 "original": since == self.migrations[0],
-                "distinct_values": self.distinct_values(table, column),
+                "quartzite_distinct_values": self.distinct_values(table, column),
             },
         )
 
