@@ -171,12 +171,13 @@ def test_a_role_that_may_not_analyze_does_not_depend_on_the_newest_index(postgre
     maintain(cluster.database, f"DROP OWNED BY {role}")
 
 
-def test_the_hint_is_no_drift_whether_it_is_set_or_not(postgres_cluster):
+def test_the_hint_is_no_drift_and_leaves_a_value_that_was_set_by_hand(postgres_cluster):
     database = postgres_cluster.database
     for change in (NO_HINT, grants(database.engine, QuartzSchema(), "postgres")):
         database.execute(change)
         assert_no_drift(database.engine, strict=True)
 
     database.execute(NO_HINT.replace("RESET (n_distinct)", "SET (n_distinct = 1)"))
+    database.execute(grants(database.engine, QuartzSchema(), "postgres"))
     with pytest.raises(SchemaDriftError, match="n_distinct=1 of"):
         assert_no_drift(database.engine, strict=True)

@@ -240,11 +240,14 @@ class PostgresRenderer(PostgresTypes, CatalogGuardRenderer):
         return [f"SET lock_timeout = '{seconds}s'" if seconds else "RESET lock_timeout"]
 
     def planner_hints(self, table: Table) -> list[str]:
-        return [
-            self.alter(table, f"ALTER COLUMN {self.quote(column.name)} SET (n_distinct = {count})")
-            for column in table.columns
-            if (count := column.distinct_values)
-        ]
+        statements = []
+        for column in table.columns:
+            if count := column.distinct_values:
+                own = f"{self.find_column(table, column.name)} AND attoptions::text ~ 'n_distinct='"
+                hint = f"ALTER COLUMN {self.quote(column.name)} SET (n_distinct = {count})"
+                unset = f"NOT EXISTS (SELECT 1 FROM {own})"
+                statements += self.run_if(unset, self.alter(table, hint))
+        return statements
 
     def close_new_tables(self, tables: Sequence[Table]) -> list[str]:
         oids = ",\n            ".join(self.oid(table.schema, table.name) for table in tables)

@@ -277,7 +277,13 @@ CREATE INDEX IF NOT EXISTS idx_qrtz_t_c ON qrtz_triggers (sched_name, calendar_n
 CREATE INDEX IF NOT EXISTS idx_qrtz_t_g_n ON qrtz_triggers (sched_name, trigger_group, trigger_name);
 CREATE INDEX IF NOT EXISTS idx_qrtz_t_j ON qrtz_triggers (sched_name, job_name, job_group);
 CREATE INDEX IF NOT EXISTS idx_qrtz_t_nft_st ON qrtz_triggers (sched_name, trigger_state, next_fire_time, priority DESC, misfire_instr);
-ALTER TABLE qrtz_triggers ALTER COLUMN trigger_name SET (n_distinct = 1000000);
+DO $guard$
+BEGIN
+    IF NOT EXISTS (SELECT 1 FROM pg_attribute WHERE attrelid = to_regclass('qrtz_triggers') AND attname = 'trigger_name' AND attoptions::text ~ 'n_distinct=') THEN
+        ALTER TABLE qrtz_triggers ALTER COLUMN trigger_name SET (n_distinct = 1000000);
+    END IF;
+END
+$guard$;
 
 -- create table qrtz_simple_triggers
 CREATE TABLE IF NOT EXISTS qrtz_simple_triggers (
