@@ -1,6 +1,7 @@
 """An operator's walks through the dashboard, in Chromium, against a running scheduler."""
 
 import re
+import shutil
 from contextlib import closing
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
@@ -22,7 +23,8 @@ QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
 
 @pytest.fixture(scope="module")
 def browser(slow):
-    program = require_program("chromium", "chromium")
+    # The whole browser takes twice the time, since it builds a window for each page.
+    program = shutil.which("chromium-headless-shell") or require_program("chromium", "chromium")
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         flags = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
