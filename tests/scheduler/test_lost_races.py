@@ -3,7 +3,7 @@
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 import sqlalchemy as sa
@@ -139,6 +139,9 @@ def test_connections_that_died_in_the_pool_fail_no_enqueue(cluster):
         job = scheduler.job(lambda: None, name="job")
         job.enqueue()
         cluster.store.engine.dispose()
+        with ExitStack() as idle:  # More than a transaction has retries.
+            for _ in range(6):
+                idle.enter_context(store.working_engine.connect())
 
         end_other_sessions(cluster.database)
         job.enqueue()

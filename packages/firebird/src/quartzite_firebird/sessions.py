@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from quartzite_core.database.connections import expire_connections
 from quartzite_firebird import _compat, errors
 from quartzite_firebird.signals import preserve_signal_handlers
 
@@ -35,6 +36,7 @@ def begin(connection: sa.Connection, wait: float | None, *, write: bool = True) 
     except connection.dialect.loaded_dbapi.Error as error:
         lost = _is_disconnect(error)
         if lost:
+            expire_connections(connection.engine)  # The idle ones have most likely been lost too.
             connection.invalidate(error)
         raise sa.exc.DatabaseError(
             "SET TRANSACTION", None, error, connection_invalidated=lost
