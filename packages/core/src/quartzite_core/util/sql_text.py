@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Self
 
 _CLOSING = {"(": ")", "[": "]"}
@@ -35,12 +36,17 @@ class Lexer:
             r"|\d+\.?\d*(?:[eE][-+]?\d+)?(?!\w)|[\w$]+|::|\S",
             re.DOTALL,
         )
+        # A definition is split once for each thing that is read from it, and again for each plan.
+        self._known_terms = lru_cache(maxsize=1024)(self._find_terms)
 
     def tokens(self, text: str) -> list[str]:
         return [match[0] for match in self._matches(text)]
 
     def terms(self, text: str) -> list[Term]:
         """Return the tokens that are outside parentheses, and each outermost group as one term."""
+        return list(self._known_terms(text))
+
+    def _find_terms(self, text: str) -> list[Term]:
         terms, depth, start = [], 0, 0
         for match in self._matches(text):
             if depth == 0:
