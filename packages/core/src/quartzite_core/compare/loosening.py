@@ -11,24 +11,31 @@ from quartzite_core.model.shapes import Column
 def with_widening(pair: TablePair, wanted: Column, live: Column, finding: Finding) -> Finding:
     if not _is_narrower(pair, wanted, live):
         return finding
-    return _offer(pair, wanted, live, finding, _against_widening(pair, wanted, live))
+    return _offer(pair, wanted, live, finding, _against_widening(pair, wanted, live), widens=True)
 
 
 def with_nulls(pair: TablePair, wanted: Column, live: Column, finding: Finding) -> Finding:
     if not wanted.nullable:
         return finding
-    return _offer(pair, wanted, live, finding, _against_nulls(pair, live))
+    widens = _is_narrower(pair, wanted, live) and not _against_widening(pair, wanted, live)
+    return _offer(pair, wanted, live, finding, _against_nulls(pair, live), widens=widens)
 
 
 def _offer(
-    pair: TablePair, wanted: Column, live: Column, finding: Finding, obstacle: str | None
+    pair: TablePair,
+    wanted: Column,
+    live: Column,
+    finding: Finding,
+    obstacle: str | None,
+    *,
+    widens: bool,
 ) -> Finding:
     if obstacle:
         refusal = f"--loosen leaves it, because {obstacle}. " * finding.is_drift
         return replace(finding, remedy=refusal + finding.remedy)
     # One change serves both findings on a column, because a database may restate it for either.
     loose = live
-    if _is_narrower(pair, wanted, live) and not _against_widening(pair, wanted, live):
+    if widens:
         loose = replace(loose, type=_wider_type(pair, wanted, live))
     if wanted.nullable and not live.nullable and not _against_nulls(pair, live):
         loose = replace(loose, nullable=True)

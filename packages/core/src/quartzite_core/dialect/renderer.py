@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import ClassVar
 
 from quartzite_core.dialect.base_renderer import unquoted
@@ -223,7 +224,7 @@ class Renderer(DefinitionRenderer):
         """
         sql: list[str] = []
         for old, new in zip(live.columns, fixed.columns, strict=False):
-            if replace(old, comment=new.comment) != new:
+            if old is not new and replace(old, comment=new.comment) != new:
                 sql += self.alter_column(live, old, new)
         for column in fixed.columns[len(live.columns) :]:
             change = c.AddColumn(live, column)
@@ -432,6 +433,12 @@ def _identity(item: Commented) -> object:
     """Return what stays the same when an item's comment or settings change."""
     if item is None or isinstance(item, Column):
         return item and item.name
+    return _plain(item)
+
+
+@lru_cache(maxsize=1024)
+def _plain(item: PrimaryKey | ForeignKey | Check | Index) -> object:
+    # This is cached because a table's repair is worked out for each column that differs.
     return (
         replace(item, comment=None, settings=())
         if isinstance(item, Index)
