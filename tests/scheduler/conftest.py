@@ -23,6 +23,7 @@ def lend(request, installs, server):
         else:
             if server not in installs:
                 installs[server] = new_stores(server.lasting, server)
+                installs[server].database.keep_statements()
                 installs[server].keep_connections()
             stores = installs[server]
         yield stack.enter_context(closing(Cluster(stores.database, stores)))

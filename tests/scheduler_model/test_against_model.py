@@ -275,6 +275,7 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.timeout(300 + 30 * EXAMPLES)
 def test_random_operations_agree_with_the_model(database, caplog):
     caplog.set_level(logging.CRITICAL, "quartzite.jobs")
+    database.keep_statements()
     stores = stores_on(database.url)
     names = (f"example-{n}" for n in itertools.count())
     run_state_machine_as_test(

@@ -150,6 +150,7 @@ class Trial:
 def test_limits_order_and_rates_hold_under_kills(database, caplog):
     caplog.set_level(logging.CRITICAL, "quartzite.jobs")
     with closing(Cluster(database)) as cluster:
+        database.keep_statements()
         trial = Trial(cluster, seed=database.dialect)
         for node in trial.nodes:
             node.start()

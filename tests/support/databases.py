@@ -39,6 +39,9 @@ class Database:
         """A context in which other libraries' code works, if SQLAlchemy's dialect has a fault."""
         return nullcontext()
 
+    def keep_statements(self):
+        """No table will be altered, so a driver that is slow to prepare may reuse statements."""
+
     def execute(self, *statements):
         with self.engine.begin() as connection:
             for statement in statements:

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 from quartzite_firebird.sessions import patch_dialect
 from tests.support.databases import Database
+from tests.support.firebird_driver import KEEPING_STATEMENTS, speed_up
 from tests.support.servers import free_port, require_program, running, server_folder
 
 PASSWORD = "secret77"
@@ -49,6 +50,9 @@ class FirebirdDatabase(Database):
     def mended_for_libraries(self):
         # It cannot bind a binary NULL, and Celery stores some.
         return patch("sqlalchemy_firebird.types.FBBLOB.bind_processor", lambda *_: None)
+
+    def keep_statements(self):
+        KEEPING_STATEMENTS.add(self.engine.url.database)
 
     def execute(self, *statements):
         for statement in statements:  # What DDL makes cannot be used until it is committed.
@@ -118,6 +122,7 @@ def _without_profiling():
 @contextmanager
 def firebird_server():
     program = require_program("firebird", "firebird3.0-server")
+    speed_up()
     [library] = Path("/usr/lib").glob("*/firebird/3.0")
     with server_folder() as folder, _without_profiling() as variables:
         server = FirebirdServer(folder)
