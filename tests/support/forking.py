@@ -1,6 +1,5 @@
 """Processes that start with the large libraries imported, for tests that are not about starting."""
 
-import gc
 import multiprocessing
 import os
 import runpy
@@ -11,21 +10,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-#: A process has one fork server, so this one list serves every test.
-PRELOADED = [
-    __name__,
-    "alembic.command",
-    "flask_migrate",
-    "flask_sqlalchemy",
-    "psycopg",
-    "pymysql",
-    "pytest",
-    "quartzite.alembic",
-    "quartzite.cli",
-    "sqlalchemy_firebird.firebird",
-]
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(PRELOADED)
+processes.set_forkserver_preload(["tests.support.preloaded"])
 
 
 class Forked:
@@ -83,7 +69,6 @@ def run_module(module, *arguments, cwd, **variables):
 
 
 def _run(command, cwd, environment, outputs):
-    gc.freeze()  # Or a collection would copy every page of the fork server.
     sys.stdin = os.fdopen(multiprocessing.parent_process().sentinel, closefd=False)
     for descriptor, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
