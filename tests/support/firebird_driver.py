@@ -44,10 +44,12 @@ def _shorten_calls():
 
 def _keep_statements():
     """A cursor hands its statement back as it closes, and the connection frees them all."""
-    prepare, close = Connection._prepare, Cursor.close
+    prepare, close, disconnect = Connection._prepare, Cursor.close, Connection._close
+    # Not on the connection: if that were collected, they would be finalized in any order.
+    by_connection = {}
 
     def take(connection, sql, transaction):
-        kept = vars(connection).setdefault("kept", {})
+        kept = by_connection.setdefault(id(connection), {})
         statement = kept.pop(sql, None) or prepare(connection, sql, transaction)
         if connection.dsn.partition(":")[2] in KEEPING_STATEMENTS:
             statement.kept_in = kept
@@ -62,4 +64,10 @@ def _keep_statements():
                 kept.pop(next(iter(kept))).free()
         close(cursor)
 
-    Connection._prepare, Cursor.close = take, hand_back
+    def free_all(connection):
+        for statement in by_connection.pop(id(connection), {}).values():
+            statement._istmt = None  # Unlike `free`, this cannot fail on a lost connection.
+            statement.free()
+        disconnect(connection)
+
+    Connection._prepare, Cursor.close, Connection._close = take, hand_back, free_all
