@@ -1,7 +1,6 @@
 """An operator's walks through the dashboard, in Chromium, against a running scheduler."""
 
 import re
-import shutil
 from contextlib import closing
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
@@ -24,7 +23,7 @@ QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
 @pytest.fixture(scope="module")
 def browser(slow):
     # The whole browser takes twice the time, since it builds a window for each page.
-    program = shutil.which("chromium-headless-shell") or require_program("chromium", "chromium")
+    program = require_program("chromium-headless-shell", "chromium-headless-shell")
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         flags = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
