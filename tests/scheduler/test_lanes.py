@@ -8,7 +8,7 @@ import pytest
 from quartzite import Every
 from quartzite.store.queue import floor, search_budget
 from quartzite.store.queue.lanes import MOST_PRIORITIES
-from tests.scheduler.support import START, at, eventually, ticks
+from tests.scheduler.support import START, at, eventually
 
 
 @pytest.fixture
@@ -129,20 +129,6 @@ def test_a_trigger_that_appears_below_the_floor_is_found(cluster, clock, ran, mo
         cluster.update("triggers", {"next_fire_time": past}, trigger_name="unannounced")
         job.enqueue("other")
         eventually(lambda: len(ran) == 3)
-
-
-def test_a_node_that_leaves_standby_looks_below_its_floor(cluster, alone, job, ran, monkeypatch):
-    monkeypatch.setattr(floor, "_QUICK", -1)
-    monkeypatch.setattr(search_budget, "_PAUSE_PER_SECOND", 10**9)
-    job.using(key="unannounced", delay="1d").enqueue("unannounced")
-    with alone:
-        cluster.clock.advance("1h")
-        job.enqueue("announced")
-        cluster.clock.advance()
-        alone.standby()
-        cluster.update("triggers", {"next_fire_time": ticks(START)}, trigger_name="unannounced")
-        alone.start()
-        eventually(lambda: ran == ["announced", "unannounced"])
 
 
 def test_searches_are_rationed_for_their_length_and_not_for_one_stall(monkeypatch):

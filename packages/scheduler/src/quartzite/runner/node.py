@@ -161,7 +161,8 @@ class Node:
 
     def resume(self) -> None:
         self.state.active = True
-        self.wake()
+        self._dispatcher.expect()
+        self._dispatcher.loop.wake()
         self._maintenance.announce_soon()
 
     def settle(self, seconds: float) -> int:
