@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -18,6 +19,20 @@ from tests.scheduler.test_cluster import cut_off, silent_node
 def run(program):
     command = [sys.executable, "-c", f"from quartzite import *\n{program}"]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def test_shutdown_returns_only_once_the_nodes_own_loop_has_closed(cluster):
+    scheduler, threads = cluster.node(), []
+
+    @scheduler.job
+    async def job():
+        threads.append(threading.current_thread())
+        await asyncio.to_thread(int)
+
+    job.enqueue()
+    with scheduler:
+        cluster.clock.advance()
+    assert [thread.is_alive() for thread in threads] == [False]
 
 
 def test_an_async_job_can_finish_while_the_process_exits():

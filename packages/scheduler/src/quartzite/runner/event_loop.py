@@ -5,10 +5,11 @@ import selectors
 import sys
 import threading
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from quartzite._compat import swap_running_loop
+
+_SECONDS_TO_CLOSE = 1.0
 
 
 def start_event_loop() -> tuple[asyncio.AbstractEventLoop, Callable[[], object]]:
@@ -28,8 +29,14 @@ def start_event_loop() -> tuple[asyncio.AbstractEventLoop, Callable[[], object]]
         if isinstance(loop, _GreenletLoop):
             swap_running_loop(loop.displaced)
 
-    threading.Thread(target=serve, name="quartzite-loop", daemon=True).start()
-    return loop, partial(loop.call_soon_threadsafe, stopping.set)
+    def stop() -> None:
+        """A closing loop starts a thread, which can crash Python if that is exiting by then."""
+        loop.call_soon_threadsafe(stopping.set)
+        thread.join(_SECONDS_TO_CLOSE)
+
+    thread = threading.Thread(target=serve, name="quartzite-loop", daemon=True)
+    thread.start()
+    return loop, stop
 
 
 class _GreenletLoop(asyncio.SelectorEventLoop):
