@@ -12,7 +12,7 @@ from sqlalchemy import Table
 from quartzite.jobs.options import stored_threshold
 from quartzite.model.clock import LAST_TICK, span_ticks
 from quartzite.model.codes import ANY_ENDING, COMPLETE, OF_MANY
-from quartzite.model.job_data import RETRIED, UnreadableRow, data_or_nothing, superseding
+from quartzite.model.job_data import RETRIED, UnreadableRow, data_or_nothing
 from quartzite.model.keys import Key
 from quartzite.rules import (
     Calendar,
@@ -27,7 +27,7 @@ from quartzite.rules import (
     from_ticks,
     to_ticks,
 )
-from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
+from quartzite.store.db.batches import TRIGGER, AnyRow
 from quartzite.store.db.transaction import Transaction
 from quartzite_core.dialect.runtime import RowLock
 from quartzite_core.util.iterables import group_by
@@ -118,16 +118,6 @@ def stored_triggers(tx: Transaction, keys: Iterable[Key]) -> set[Key]:
 def lock_if_stored(tx: Transaction, keys: Iterable[Key]) -> dict[Key, AnyRow]:
     """In a caller's snapshot, a lock on an absent key would cover the gap where others enqueue."""
     return lock_triggers(tx, stored_triggers(tx, keys) if tx.lock_to_see_commits else keys)
-
-
-def superseding_data(tx: Transaction, old: AnyRow, new: bytes | None) -> bytes | None:
-    """New data for a trigger, which also keeps the old data for each firing that still runs.
-
-    A fired row holds no data, so a run that is cut off is recovered from its trigger's.
-    """
-    fetch = tx.fetch if old.prev_fire_time is None else tx.fetch_committed
-    running = fetch(tx.tables.fired_triggers, TRIGGER, [key_of(old)], ENTRY)
-    return superseding(old.job_data, new, [row.entry_id for row in running])
 
 
 def schedule_table(tx: Transaction, trigger_type: str) -> Table | None:

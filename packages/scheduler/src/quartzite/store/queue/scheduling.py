@@ -20,7 +20,7 @@ from quartzite.rules import (
     from_ticks,
     rescheduled,
 )
-from quartzite.store.db.batches import TRIGGER, AnyRow
+from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
 from quartzite.store.db.rows import (
     UNREADABLE,
     Timelines,
@@ -29,7 +29,6 @@ from quartzite.store.db.rows import (
     lock_triggers,
     parent_of,
     schedule_table,
-    superseding_data,
     ticks_or_none,
 )
 from quartzite.store.db.transaction import Transaction
@@ -124,22 +123,30 @@ def _insert_named(tx: Transaction, request: EnqueueRequest, entry: TriggerEntry)
         return _resolve_conflict(tx, request, entry, old, None)
     if new.discarded:
         return _discard(tx, new, [entry])[0]
-    while True:
-        if insert_if_absent(tx, new, _after_running(tx, new, entry)):
+    # In a caller's snapshot, locking an absent key would cover the gap where others enqueue.
+    look = on_conflict != "raise" and not tx.lock_to_see_commits
+    while not look or (old := lock_triggers(tx, [key]).get(key)) is None:
+        running = _firings_of(tx, key) if _is_one_off(new) else ()
+        data = following(entry.data, map(key_of, running))
+        if insert_if_absent(tx, new, entry._replace(data=data)):
             return new.receipts([entry], "created")[0]
         if on_conflict == "raise":
             raise ConflictError(
                 f"The trigger {key} is already stored. Use another key, or say what should happen "
                 "with on_conflict='keep', 'keep_earlier' or 'replace'."
             )
-        if (old := lock_triggers(tx, [key]).get(key)) is not None:
-            return _resolve_conflict(tx, request, entry, old, new.columns["next_fire_time"])
+        look = True
+    return _resolve_conflict(tx, request, entry, old, new)
 
 
 def _resolve_conflict(
-    tx: Transaction, request: EnqueueRequest, entry: TriggerEntry, old: AnyRow, due: int | None
+    tx: Transaction,
+    request: EnqueueRequest,
+    entry: TriggerEntry,
+    old: AnyRow,
+    new: TriggerDraft | None,
 ) -> Enqueued:
-    """`due` is when the request's trigger would first fire, if it were new."""
+    """`new` is the request's trigger as it would be with a free key, if it could begin."""
     key, on_conflict = key_of(old), request.on_conflict
     if job_of(old) != request.job:
         raise ConflictError(
@@ -152,10 +159,11 @@ def _resolve_conflict(
             "change that schedule, scheduler.triggers.reschedule."
         )
     pending = from_ticks(old.next_fire_time) if _can_run(old) else None
+    due = new and new.columns["next_fire_time"]
     earlier = pending is not None and due is not None and due < old.next_fire_time
     if pending and (on_conflict == "keep" or (on_conflict == "keep_earlier" and not earlier)):
         return receipt(key, "kept", pending, job_data.result_id(old.job_data))
-    return overwrite(tx, old, request.spec, request.starts(tx.now), entry)
+    return overwrite(tx, old, request.spec, request.starts(tx.now), entry, new)
 
 
 def _can_run(trigger: AnyRow) -> bool:
@@ -166,24 +174,28 @@ def _can_run(trigger: AnyRow) -> bool:
     return trigger.trigger_state != codes.ERROR and not is_parked(trigger)
 
 
-def _after_running(
-    tx: Transaction, new: TriggerDraft, entry: TriggerEntry, also: Sequence[Key] = ()
-) -> TriggerEntry:
-    """Have a one-off wait for a firing that still runs under its key."""
-    if new.schedule_columns.get("repeat_count") != 0:
-        return entry
-    key = Key(entry.name, new.group)
-    running = tx.fetch_committed(tx.tables.fired_triggers, TRIGGER, [key], TRIGGER)
-    return entry._replace(data=following(entry.data, [*map(key_of, running), *also]))
+def _is_one_off(new: TriggerDraft) -> bool:
+    """Only a one-off waits for the firings that still run under its key."""
+    return new.schedule_columns.get("repeat_count") == 0
+
+
+def _firings_of(tx: Transaction, key: Key) -> Sequence[AnyRow]:
+    return tx.fetch_committed(tx.tables.fired_triggers, TRIGGER, [key], (*TRIGGER, *ENTRY))
 
 
 def overwrite(
-    tx: Transaction, old: AnyRow, spec: TriggerSpec, start: datetime | None, entry: TriggerEntry
+    tx: Transaction,
+    old: AnyRow,
+    spec: TriggerSpec,
+    start: datetime | None,
+    entry: TriggerEntry,
+    anew: TriggerDraft | None = None,
 ) -> Enqueued:
     """Save a schedule over a locked trigger's. Every route that does so comes through here.
 
     Its pause, its continuations, its running firings and the columns that we don't know all stay.
-    So does its place in a schedule that repeats: see `rescheduled`.
+    So does its place in a schedule that repeats: see `rescheduled`. Where nothing goes on from
+    the old schedule, the draft `anew` is used, if the caller has made it already.
     """
     marks = job_data.data_or_nothing(old.job_data)
     same_call = job_data.call_part(marks) == job_data.call_part(
@@ -193,7 +205,8 @@ def overwrite(
     entry = _with_inherited_id(old, entry, goes_on=timeline is not None and same_call)
     resumed = timeline is not None and job_data.RESUMED in marks and spec.pause is None
     pauses = UNPAUSED if resumed else None
-    new = draft(tx, job_of(old), spec, start, timeline=timeline, pauses=pauses)
+    new = anew if timeline is None else None
+    new = new or draft(tx, job_of(old), spec, start, timeline=timeline, pauses=pauses)
     tx.wake_at(new.due)
     row = new.row(entry)
     if timeline is not None:
@@ -219,8 +232,12 @@ def overwrite(
         if keeps_place or (blocked and old.overlap_policy == row["overlap_policy"]):
             row["trigger_state"] = _BLOCKING.get(row["trigger_state"], row["trigger_state"])
     else:
-        data = _after_running(tx, new, entry, followed(marks)).data
-        row["job_data"] = superseding_data(tx, old, data)
+        running = _firings_of(tx, key_of(old))
+        if _is_one_off(new):
+            row["job_data"] = following(entry.data, [*map(key_of, running), *followed(marks)])
+        # A fired row holds no data, so a run that is cut off is recovered from its trigger's.
+        ids = [each.entry_id for each in running]
+        row["job_data"] = job_data.superseding(old.job_data, row["job_data"], ids)
         if job_data.AWAITED in marks:
             awaited = marks[job_data.AWAITED]
             row["job_data"] = job_data.with_mark(row["job_data"], job_data.AWAITED, awaited)
@@ -276,10 +293,12 @@ def _overwrite_schedule(
     tx: Transaction, old: AnyRow, new: TriggerDraft, entry: TriggerEntry
 ) -> None:
     table, key = schedule_table(tx, old.trigger_type), (entry.name, new.group)
-    if table is new.schedule_table and tx.fetch(
-        table, TRIGGER, [key], TRIGGER, tx.lock_to_see_commits
+    wanted = new.schedule_columns
+    if table is new.schedule_table and (
+        stored := tx.fetch(table, TRIGGER, [key], tuple(wanted), tx.lock_to_see_commits)
     ):
-        tx.update(table, TRIGGER, [new.schedule_row(entry)])
+        if tuple(stored[0]) != tuple(wanted.values()):
+            tx.update(table, TRIGGER, [new.schedule_row(entry)])
         return
     if table is not None:
         tx.delete(table, TRIGGER, [key])
