@@ -42,6 +42,7 @@ class Candidates:
         """Those before which comes a trigger of their line that this claim does not hold."""
         self.stalled: set[Line] = set()
         """The lines of those, if the lock lasts and they may be hiding others in their lane."""
+        self.seconds_below = 0.0
 
     def gather(self, span: Span, most: int) -> None:
         tx, sources, jobs = self.tx, self._sources, self.jobs
@@ -64,7 +65,7 @@ class Candidates:
             self._keep_turns(where, span, due)
             began = time.monotonic()
             self._look_below(where, span, from_lanes)
-            sources.seconds_below += time.monotonic() - began
+            self.seconds_below = time.monotonic() - began
             from_lines = self.heads.lock(where)
             # A run may have saved the job's data just before it let go of the job.
             jobs.read(jobs.saving, again=True)

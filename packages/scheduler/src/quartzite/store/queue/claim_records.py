@@ -45,6 +45,8 @@ class Claim:
     """How many were unable to fire, in lanes where none was left only for lack of a worker."""
     joined: Mapping[LineBacklog, int] = field(default_factory=dict)
     """How many went from each lane to each line."""
+    seconds_below: float = 0.0
+    """How long it looked under the floor, which may mean reading through a flood."""
     exclusions: Exclusions = field(default_factory=Exclusions)
     """What was left as it is, although it cannot fire here at the moment."""
     statuses: Mapping[Line, LineStatus | None] = field(default_factory=dict)

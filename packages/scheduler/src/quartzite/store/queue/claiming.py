@@ -190,9 +190,7 @@ class Claiming:
             own.lines, own.lock_waits = self._sources.lines, self._sources.lock_waits
             self._passing = passing
             passing.next_due(claimant)
-        passing._sources.seconds_below = 0.0
         claim = passing._next(claimant, capacity)
-        self._floods.note_reading(passing._sources.seconds_below)
         if not (claim.more or claim.firings):
             self._floods.wait_for_news()
         return claim

@@ -4,7 +4,7 @@ Pauses, limits, overlap policies and misfires are all decided here, when a trigg
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,21 @@ from quartzite.store.queue.parking import PARKED
 from quartzite.store.queue.pauses import NO_PAUSE, PausedGroups, paused_groups
 from quartzite.store.queue.removal import fail
 from quartzite.store.queue.timing import Occurrence, Timing
+
+
+class _Payload:
+    """What a trigger's stored data tells a claim."""
+
+    __slots__ = ("arguments", "data", "follows_key", "size", "suspicion", "watched")
+
+    def __init__(self, stored: bytes | None) -> None:
+        self.size = len(stored or b"")
+        self.data = data = job_data.decode_data(stored)
+        self.arguments = job_data.decode_arguments(data)
+        self.follows_key = job_data.FOLLOWS in data
+        self.suspicion: codes.Suspicion | None = data.get(job_data.SUSPECT)
+        self.watched = self.follows_key or self.suspicion is not None
+        """Whether it may start depends on what else runs."""
 
 
 class Judge:
@@ -84,6 +99,7 @@ class Judge:
             moved=moved,
             set_aside=sum(lane_of(row) not in self.lanes_with_work for row in self.set_aside),
             joined=self.joined,
+            seconds_below=candidates.seconds_below,
             exclusions=self.holds.exclusions,
             statuses=self.admission.write(),
             more=self.left or (candidates.more and gets_on),
@@ -151,52 +167,33 @@ class Judge:
         *,
         can_wait: bool,
     ) -> None:
-        stored = self._stored_data(key, row)
-        data = job_data.decode_data(stored)
-        arguments = job_data.decode_arguments(data)
+        payload = _Payload(self._stored_data(key, row))
         if row.paused_by == PARKED:  # Something other than `unpark` has queued it.
             self.changes.set(key, **NO_PAUSE)
-        follows_key, suspicion = job_data.FOLLOWS in data, data.get(job_data.SUSPECT)
-        watched = follows_key or suspicion is not None
-        can_wait &= not watched
-        previous = self.admission.tail(lines)
-        if not definition.parameters.signature.fits(arguments):
-            self.holds.leave_misfit(key, row, definition, arguments)
+        can_wait &= not payload.watched
+        if not definition.parameters.signature.fits(payload.arguments):
+            self.holds.leave_misfit(key, row, definition, payload.arguments)
             self._pass_by(key, row, lines)
-        elif follows_key and row.next_fire_time > self.tx.now:
+        elif payload.follows_key and row.next_fire_time > self.tx.now:
             self._wait_for(row)
-        elif watched and self._is_held(key, row, data):
+        elif payload.watched and self._is_held(key, row, payload):
             self._pass_by(key, row, lines)
-        elif previous is not None and not can_wait:
+        elif not can_wait and self.admission.tail(lines) is not None:
             self._has_place(key, row, lines, can_wait=False)
-        elif suspicion == "last" and (self.firings or not self.capacity.quiet):
+        elif payload.suspicion == "last" and (self.firings or not self.capacity.quiet):
             self.needs_quiet = self.stopped = True  # Nothing passes it, so the node grows quiet.
             self._leave_for_next_claim(row, lines)
         elif self.free <= 0 and not (can_wait and self._may_prefetch()):
             self.needs_worker, self.stopped = not can_wait, True
             self._leave_for_next_claim(row, lines)
         elif (occurrence := self.timing.occurrence(key, row)) is not None:
-            firing = self._fire(
-                key,
-                row,
-                occurrence,
-                definition,
-                data,
-                arguments,
-                lines,
-                previous,
-                size=len(stored or b""),
-                can_wait=can_wait,
-                watched=watched,
-                suspicion=suspicion,
-            )
-            self._take_place(firing, previous)
+            self._fire(key, row, occurrence, payload, lines, can_wait=can_wait)
 
-    def _is_held(self, key: Key, row: AnyRow, data: Mapping[str, Any]) -> bool:
-        follows = job_data.FOLLOWS in data and not row.overlap_policy
-        if follows and self.holds.for_its_key(key, row, data, self.firings):
+    def _is_held(self, key: Key, row: AnyRow, payload: _Payload) -> bool:
+        follows = payload.follows_key and not row.overlap_policy
+        if follows and self.holds.for_its_key(key, row, payload.data, self.firings):
             return True
-        return job_data.SUSPECT in data and self.holds.as_suspect(key, data[job_data.SUSPECT])
+        return payload.suspicion is not None and self.holds.as_suspect(key, payload.suspicion)
 
     def _take_place(self, firing: ClaimedFiring, previous: ClaimedFiring | None) -> None:
         if self.free > 0 and previous is None:
@@ -269,18 +266,16 @@ class Judge:
         key: Key,
         row: AnyRow,
         occurrence: Occurrence,
-        definition: JobDefinition,
-        data: dict[str, Any],
-        arguments: dict[str, Any],
+        payload: _Payload,
         lines: tuple[Line, ...],
-        previous: ClaimedFiring | None,
         *,
-        size: int,
         can_wait: bool,
-        watched: bool,
-        suspicion: codes.Suspicion | None,
-    ) -> ClaimedFiring:
-        terms = self.admission.terms(lines)
+    ) -> None:
+        terms, previous, data = (
+            self.admission.terms(lines),
+            self.admission.tail(lines),
+            payload.data,
+        )
         job_key, firing_id, policy = job_of(row), self.claimant.new_id(), overlap_of(row)
         job, exclusive = self.jobs.rows[job_key], job_key in self.jobs.exclusive
         blocks = exclusive or policy == "buffer_one"
@@ -291,10 +286,10 @@ class Judge:
             data = self._note_occurrence(key, data, firing_id, occurrence.scheduled)
         firing = ClaimedFiring(
             id=firing_id,
-            definition=definition,
+            definition=self.claimant.code[job.job_class_name],
             job=job_key,
             trigger=key,
-            arguments=arguments,
+            arguments=payload.arguments,
             trigger_data=data,
             stored_job_data=job.job_data,
             scheduled=occurrence.scheduled,
@@ -303,7 +298,7 @@ class Judge:
             trigger_start=after.get("start_time", row.start_time),
             execution_group=execution_group_of(self.tx, row),
             prefetchable=can_wait,
-            size=size + len(job.job_data or b""),
+            size=payload.size + len(job.job_data or b""),
             priority=priority_of(row),
             queue=row.py_queue,
             previous=row.prev_fire_time,
@@ -314,8 +309,8 @@ class Judge:
             durable=job.is_durable,
             exclusive=exclusive,
             fenced=terms.fenced,
-            holds_others=watched or bool(lines) or policy not in ("default", "allow_all"),
-            suspicion=suspicion,
+            holds_others=payload.watched or bool(lines) or policy not in ("default", "allow_all"),
+            suspicion=payload.suspicion,
             lines=lines,
             rank=row.py_rank,
             follows=previous.id if previous else None,
@@ -329,7 +324,7 @@ class Judge:
         self.candidates.lanes.note_served(row)
         if policy == "cancel_previous" and not row.retry_attempt:
             self.cancel += [other.entry_id for other in self.holds.running.get(key, ())]
-        return firing
+        self._take_place(firing, previous)
 
     def _note_occurrence(
         self, key: Key, data: dict[str, Any], firing_id: str, scheduled: int

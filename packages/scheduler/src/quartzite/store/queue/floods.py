@@ -67,10 +67,6 @@ class Floods:
         now = time.monotonic()
         self._look_at = min(max(self._look_at, now) + pause * seconds, now + _LONGEST_PAUSE)
 
-    def note_reading(self, seconds: float) -> None:
-        """A passing claim has read through the floods, which only ordinary claims can shorten."""
-        self._credit -= seconds
-
     def note(self, claim: Claim, seconds: float, *, passing: bool) -> None:
         if not passing:
             self._in_front, self.others_run = {each.line for each in claim.joined}, False
@@ -86,6 +82,7 @@ class Floods:
         self._lanes.update(each.lane for each in drained)
         self.others_run |= any(self._in_front.isdisjoint(each.lines) for each in claim.firings)
         if passing:
+            self._credit -= claim.seconds_below  # Only ordinary claims can shorten that look.
             self._credit -= seconds / _SHARE_OF_BUSY if claim.more and claim.firings else seconds
             if not (claim.more or self.others_run):
                 self._credit = min(self._credit, 0.0)

@@ -52,8 +52,6 @@ class Sources:
     lines: ReadyLines = field(default_factory=ReadyLines)
     checked: tuple[int, set[object]] = field(default_factory=lambda: (BOTTOM, set()))
     """A floor, and triggers in the lanes that are known to have no earlier one under it."""
-    seconds_below: float = 0.0
-    """How long claims have looked under the floor, since this was last reset."""
     shares_backlog: bool = False
     """The last claim left a backlog in the lanes that is counted for the whole cluster."""
 
