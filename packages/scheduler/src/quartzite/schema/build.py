@@ -16,7 +16,6 @@ from quartzite_core.model.changes import CreateTrigger
 from quartzite_core.model.shapes import IndexColumn, Trigger
 from quartzite_core.util.iterables import group_by
 
-_MANY = 1_000_000
 _PRIMARY_KEY_NAMES = {"sqlserver": "pk_{table}", "oracle": "{oracle}_pk", "firebird": "pk_{table}"}
 _FOREIGN_KEY_NAMES = {
     "sqlserver": "fk_{table}_{target}",
@@ -151,6 +150,7 @@ class _Builder:
         since = column.since or table.since
         former, until = column.type.former.get(self.dialect, (None, "0"))
         had_former = not since.is_addition and version_key(since.version) <= version_key(until)
+        hints = column.distinct_values_on if self.migrations[-1].is_addition else {}
         kind = AbsentColumn if (table.name, column.name) in self.absent else sa.Column[Any]
         return kind(
             self.column_name(column.name),
@@ -164,18 +164,9 @@ class _Builder:
                 # Early revisions of some later tables lacked columns, so only the first release's
                 # columns are certain to have come with their table.
                 "original": since == self.migrations[0],
-                "quartzite_distinct_values": self.distinct_values(table, column),
+                "quartzite_distinct_values": hints.get(self.dialect),
             },
         )
-
-    def distinct_values(self, table: notation.Table, column: notation.Column) -> int | None:
-        """Have PostgreSQL find a trigger by its name even while it takes the table for one row."""
-        is_name = (self.dialect, table.name, column.name) == (
-            "postgres",
-            "triggers",
-            "trigger_name",
-        )
-        return _MANY if is_name and self.migrations[-1].is_addition else None
 
     def default(self, value: int | str | None) -> sa.TextClause | sa.ColumnElement[bool] | None:
         if isinstance(value, str):

@@ -61,6 +61,9 @@ class Column:
     required: bool = False
     required_on: tuple[str, ...] = ()
     default: bool | int | str | None = None
+    #: For each dialect, how many distinct values its planner is told to expect. This is a hint of
+    #: our own, so the column has it only together with our additions.
+    distinct_values_on: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,10 @@ TRIGGERS = Table(
     "When a job fires, and the state it is in.",
     INSTALL,
     columns=[
-        *TRIGGER_KEY_COLUMNS,
+        Column("sched_name", SCHEDULER, required=True),
+        # The hint has PostgreSQL find a trigger by its name even if it takes the table for one row.
+        Column("trigger_name", NAME, required=True, distinct_values_on={"postgres": 1_000_000}),
+        Column("trigger_group", NAME, required=True),
         Column("job_name", JOB_NAME, required=True),
         Column("job_group", JOB_NAME, required=True),
         Column("description", open_text(250)),
