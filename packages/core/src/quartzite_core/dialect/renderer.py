@@ -2,9 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import ClassVar
 
 from quartzite_core.dialect.base_renderer import unquoted
@@ -27,13 +26,15 @@ from quartzite_core.model.shapes import (
     Table,
     Trigger,
 )
+from quartzite_core.util.iterables import group_by
 
 DATA_RIGHTS = ("SELECT", "INSERT", "UPDATE", "DELETE")
 
 #: A part of a script: its title and its steps.
 Section = tuple[str, Sequence[Step]]
+Part = PrimaryKey | ForeignKey | Check | Index
 #: What can have a comment. None stands for the table itself.
-Commented = Column | PrimaryKey | ForeignKey | Check | Index | None
+Commented = Column | Part | None
 
 
 class Renderer(DefinitionRenderer):
@@ -119,7 +120,7 @@ class Renderer(DefinitionRenderer):
         items: list[Commented]
         match change:
             case c.CreateTable(table):
-                items = list(_commentable(table))
+                items = [None, *table.columns, *_parts(table)]
             case c.AddColumn(table, item) | c.AddCheck(table, item) | c.CreateIndex(table, item):
                 items = [item]
             case c.AddPrimaryKey(table, key) | c.AddForeignKey(table, key):
@@ -223,25 +224,29 @@ class Renderer(DefinitionRenderer):
         `fixed` has the same columns in the same order, and may have more after them.
         """
         sql: list[str] = []
-        for old, new in zip(live.columns, fixed.columns, strict=False):
-            if old is not new and replace(old, comment=new.comment) != new:
+        columns, parts = _changed_columns(live, fixed), _changed_parts(fixed, live)
+        for old, new in columns:
+            if replace(old, comment=new.comment) != new:
                 sql += self.alter_column(live, old, new)
         for column in fixed.columns[len(live.columns) :]:
             change = c.AddColumn(live, column)
             sql += [self.unguarded(change), *self.comments(change)]
-        gone, gained = _lacking(live, fixed), _lacking(fixed, live)
-        sql += [self._drop_item(live, item) for item in gone]
-        for item in gained:
-            sql += [self.unguarded(_addition(live, item)), *self.comments(_addition(live, item))]
-        before = {_identity(item): item or live for item in _commentable(live)}
-        for kept in _commentable(fixed):
-            if (was := before.get(_identity(kept))) and kept not in gained:
-                now = kept or fixed
-                sql += self.set_comment(fixed, kept) if was.comment != now.comment else []
-                if isinstance(was, Table | Index) and isinstance(now, Table | Index):
-                    sql += (
-                        self.alter_settings(was, now, live) if was.settings != now.settings else []
-                    )
+        gone = [part for part, kept in _changed_parts(live, fixed) if kept is None]
+        sql += [self._drop_part(live, part) for part in gone]
+        for addition in (_addition(live, part) for part, was in parts if was is None):
+            sql += [self.unguarded(addition), *self.comments(addition)]
+        if live.comment != fixed.comment:
+            sql += self.set_comment(fixed, None)
+        if live.settings != fixed.settings:
+            sql += self.alter_settings(live, fixed, live)
+        for old, new in columns:
+            if old.comment != new.comment:
+                sql += self.set_comment(fixed, new)
+        for part, was in parts:
+            if was and was.comment != part.comment:
+                sql += self.set_comment(fixed, part)
+            if isinstance(was, Index) and isinstance(part, Index) and was.settings != part.settings:
+                sql += self.alter_settings(was, part, live)
         return sql
 
     def repair_in(self, catalog: Catalog, live: Table, fixed: Table) -> list[str]:
@@ -261,11 +266,11 @@ class Renderer(DefinitionRenderer):
         is_number = source in ("integer", "decimal", "float", "text")
         return is_number and target in ("decimal", "float") and not needs.holds(has)
 
-    def _drop_item(self, table: Table, item: PrimaryKey | ForeignKey | Check | Index) -> str:
-        if isinstance(item, Index):
-            return self.unguarded(c.DropIndex(table, item))
+    def _drop_part(self, table: Table, part: Part) -> str:
+        if isinstance(part, Index):
+            return self.unguarded(c.DropIndex(table, part))
         return (
-            self.drop_check(table, item) if isinstance(item, Check) else self.drop_key(table, item)
+            self.drop_check(table, part) if isinstance(part, Check) else self.drop_key(table, part)
         )
 
     def alter_settings(self, old: Table | Index, new: Table | Index, table: Table) -> list[str]:
@@ -415,53 +420,53 @@ class Renderer(DefinitionRenderer):
 
 def retyped(live: Table, fixed: Table) -> list[tuple[Column, Column]]:
     """Return each column whose type a repair changes, before and after."""
+    return [(old, new) for old, new in _changed_columns(live, fixed) if old.type != new.type]
+
+
+def _changed_columns(live: Table, fixed: Table) -> list[tuple[Column, Column]]:
+    """Return each column that a repair replaces, before and after."""
     pairs = zip(live.columns, fixed.columns, strict=False)
-    return [(old, new) for old, new in pairs if old.type != new.type]
+    return [(old, new) for old, new in pairs if old is not new]
 
 
-def _parts(table: Table) -> list[PrimaryKey | ForeignKey | Check | Index]:
+def _parts(table: Table) -> list[Part]:
     return [*filter(None, [table.primary_key]), *table.indexes, *table.foreign_keys, *table.checks]
 
 
-def _commentable(table: Table) -> Iterator[Commented]:
-    yield None
-    yield from table.columns
-    yield from _parts(table)
+def _changed_parts(table: Table, other: Table) -> list[tuple[Part, Part | None]]:
+    """Return the keys, checks and indexes that `table` does not share with `other`.
+
+    Each comes with its counterpart in `other`, which differs at most in its comment and settings,
+    or with None. A repaired table is a copy that shares all it leaves alone, so a repair of a
+    column compares no key or index.
+    """
+    own, others = _parts(table), _parts(other)
+    if own == others:
+        return []
+    shared, named = set(map(id, others)), group_by(others, lambda part: part.name)
+
+    def counterpart(part: Part) -> Part | None:
+        return next((each for each in named.get(part.name, ()) if _is_same(each, part)), None)
+
+    return [(part, counterpart(part)) for part in own if id(part) not in shared]
 
 
-def _identity(item: Commented) -> object:
-    """Return what stays the same when an item's comment or settings change."""
-    if item is None or isinstance(item, Column):
-        return item and item.name
-    return _plain(item)
+def _is_same(old: Part, new: Part) -> bool:
+    if isinstance(old, Index) and isinstance(new, Index):
+        old = replace(old, settings=new.settings)
+    return replace(old, comment=new.comment) == new
 
 
-@lru_cache(maxsize=1024)
-def _plain(item: PrimaryKey | ForeignKey | Check | Index) -> object:
-    # This is cached because a table's repair is worked out for each column that differs.
-    return (
-        replace(item, comment=None, settings=())
-        if isinstance(item, Index)
-        else replace(item, comment=None)
-    )
-
-
-def _lacking(table: Table, other: Table) -> list[PrimaryKey | ForeignKey | Check | Index]:
-    """Return the keys, checks and indexes of `table` that `other` lacks."""
-    present = set(map(_identity, _parts(other)))
-    return [item for item in _parts(table) if _identity(item) not in present]
-
-
-def _addition(table: Table, item: PrimaryKey | ForeignKey | Check | Index) -> Change:
-    match item:
+def _addition(table: Table, part: Part) -> Change:
+    match part:
         case PrimaryKey():
-            return c.AddPrimaryKey(table, item)
+            return c.AddPrimaryKey(table, part)
         case ForeignKey():
-            return c.AddForeignKey(table, item)
+            return c.AddForeignKey(table, part)
         case Check():
-            return c.AddCheck(table, item)
+            return c.AddCheck(table, part)
         case Index():
-            return c.CreateIndex(table, item)
+            return c.CreateIndex(table, part)
 
 
 def comment(text: str) -> str:
