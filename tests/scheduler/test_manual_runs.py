@@ -1,6 +1,7 @@
 """What a run that an operator starts takes from the work that it repeats."""
 
 import pytest
+import sqlalchemy as sa
 
 from quartzite import ConflictError, Every, GroupLimit, Once
 from quartzite.admin.directory import SchedulerDirectory
@@ -143,3 +144,33 @@ def test_running_again_reads_the_attempts_once(cluster, clock, monkeypatch):
     session_on(node).run_again(run.id)
 
     assert len(reads) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "tables"),
+    [
+        ({"execution_group": "own"}, set()),
+        ({}, {"triggers"}),
+        ({"group": "reports"}, {"triggers", "py_nodes"}),
+    ],
+    ids=["execution group", "default trigger group", "other trigger group"],
+)
+def test_a_process_with_the_code_reads_only_what_could_give_the_run_a_limit(
+    cluster, options, tables
+):
+    node, statements = cluster.node(), []
+    job = node.job(lambda: None, name="job", cron="0 3 * * *", **options)
+    node.start()
+    node.shutdown()
+
+    def note(connection, cursor, statement, *rest):
+        statements.append(statement.lower())
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", note)
+    try:
+        node.jobs.run_now(job)
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", note)
+
+    reads = " ".join(each for each in statements if each.startswith("select"))
+    assert {name for name in ("triggers", "py_nodes") if f"qrtz_{name}" in reads} == tables

@@ -1,8 +1,8 @@
 """`scheduler.jobs`: listing, running, pausing and removing jobs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Unpack
 
 from quartzite.jobs.declarations import declared_keys
@@ -202,13 +202,18 @@ class Jobs(GroupedOperations):
         A process without the code takes those from the job's declared trigger.
         """
         key = self._resolver.key(job)
-        definition, declared = self._registry.by_key.get(key), self.declared_trigger(key)
+        definition = self._registry.by_key.get(key)
+        declared = cache(partial(self.declared_trigger, key))
         if arguments is None and definition is not None:
             arguments = definition.declared.get("arguments", {})
         elif arguments is None:
-            arguments = {} if declared is None else declared.arguments
-        group = DEFAULT_GROUP if declared is None else declared.key.group
-        return self._run(key, arguments, self._defaults(key, declared), {"data": data}, group)
+            arguments = trigger.arguments if (trigger := declared()) else {}
+        defaults, group = self._defaults(key, declared), DEFAULT_GROUP
+        # The trigger group may stand in for an execution group. The code cannot tell which it is,
+        # since a node's configuration can give the job a schedule or take it away.
+        if not defaults.options.get("execution_group") and (trigger := declared()):
+            group = trigger.key.group
+        return self._run(key, arguments, defaults, {"data": data}, group)
 
     def run_like(
         self, trigger: TriggerInfo, arguments: Mapping[str, Any] | None = None
@@ -228,15 +233,15 @@ class Jobs(GroupedOperations):
     def repeat(self, run: Run, arguments: Mapping[str, Any]) -> Enqueued:
         """Run a run's job once more, with any queue, priority and execution group of its own."""
         own = self._transactions.read(partial(noted_options, run_id=run.id))
-        defaults = self._defaults(run.job, None if own else self.declared_trigger(run.job))
+        defaults = self._defaults(run.job, lambda: None if own else self.declared_trigger(run.job))
         return self._run(run.job, arguments, defaults, {"data": None, **own}, run.trigger.group)
 
-    def _defaults(self, key: Key, declared: TriggerInfo | None) -> JobDefaults:
+    def _defaults(self, key: Key, declared: Callable[[], TriggerInfo | None]) -> JobDefaults:
         """A row of a release that stored no options has them only on its declared trigger."""
         defaults = self._resolver.defaults(key)
-        if defaults.options or declared is None or key in self._registry.by_key:
+        if defaults.options or key in self._registry.by_key or not (trigger := declared()):
             return defaults
-        return JobDefaults(inherited_options(declared, Derived.MANUAL))
+        return JobDefaults(inherited_options(trigger, Derived.MANUAL))
 
     def _run(
         self,
