@@ -3,18 +3,28 @@ import os
 import pytest
 
 from tests.releases.cluster import MixedCluster
-from tests.releases.installing import Release
+from tests.releases.installing import ROOT, Release
 from tests.releases.releases import RELEASES
+
+
+def installed(number, tmp_path_factory):
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent  # Each worker's folder is inside one that belongs to the whole run.
+    release = Release(RELEASES[number], folder / f"release-{number}")
+    release.install_once()
+    return release
 
 
 @pytest.fixture(scope="session", params=RELEASES, ids="release{}".format)
 def release(request, tmp_path_factory, slow):
-    folder = tmp_path_factory.getbasetemp()
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        folder = folder.parent  # Each worker's folder is inside one that belongs to the whole run.
-    release = Release(RELEASES[request.param], folder / f"release-{request.param}")
-    release.install_once()
-    return release
+    return installed(request.param, tmp_path_factory)
+
+
+@pytest.fixture(scope="session", params=[*RELEASES, "_next"], ids="release{}".format)
+def source(request, tmp_path_factory, slow):
+    """Each release's files, and today's, so that the gate is always ready to take those too."""
+    return installed(request.param, tmp_path_factory).source if request.param in RELEASES else ROOT
 
 
 @pytest.fixture

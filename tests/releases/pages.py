@@ -25,18 +25,18 @@ def pages_with_python(commit):
     return [line.partition(":")[2] for line in found.splitlines()]
 
 
-def user_pages(release):
-    pages = sorted(page for pattern in PAGES for page in release.source.glob(pattern))
+def user_pages(source):
+    pages = sorted(page for pattern in PAGES for page in source.glob(pattern))
     return [page.read_text(encoding="utf-8") for page in pages if page.name not in FOR_CONTRIBUTORS]
 
 
-def excused_blocks(release, subject):
+def excused_blocks(source, subject=""):
     """Each block whose `not run` comment names this subject, with the page that it is on."""
     return {
         textwrap.dedent(block["code"]): page
-        for page in user_pages(release)
+        for page in user_pages(source)
         for block in BLOCK.finditer(page)
-        if subject in (block["excuse"] or "")
+        if block["excuse"] and subject in block["excuse"]
     }
 
 

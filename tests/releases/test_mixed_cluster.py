@@ -10,6 +10,7 @@ from itertools import product
 import pytest
 
 from tests.releases.programs.waiting import wait_until
+from tests.releases.releases import RELEASES
 
 
 def test_2000_one_offs_run_exactly_once_across_the_upgrade(cluster):
@@ -131,7 +132,10 @@ def test_a_fan_in_waits_for_parents_that_the_old_node_ends(cluster):
     new.enqueue("work", "fragile", {"after": parents, "when": "any"})
     cluster.wait_for("start", *parents)
     old.release("first")
-    wait_until(lambda: cluster.observer.triggers.get("fragile").state == "error", "the old sweep")
+    triggers = cluster.observer.triggers
+    wait_until(lambda: len(triggers.list().items) == 2, "the first parent to go")
+    if cluster.release.commit == RELEASES[1]:  # It takes a fan-in for a trigger with no parent.
+        wait_until(lambda: triggers.get("fragile").state == "error", "the old sweep")
     old.release("second")
     cluster.wait_until_empty()
     assert [(each.event, each.label) for each in cluster.journal()][-3:] == [
