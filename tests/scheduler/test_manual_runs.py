@@ -7,6 +7,7 @@ from quartzite import ConflictError, Every, GroupLimit, Once
 from quartzite.admin.directory import SchedulerDirectory
 from quartzite.operations.history import RunHistory
 from tests.scheduler.support import START, at, eventually
+from tests.scheduler.test_options import cut_off
 from tests.scheduler.test_queues import OPTIONS, placement
 
 
@@ -47,6 +48,46 @@ def test_only_the_jobs_template_is_filled_anew(cluster, clock, schedule, has_cod
         repeats = [session.run_again(run.id, arguments) for arguments in ({}, {"tenant": "b"})]
         expected = [("mail", 2, group) for group in cases[run.trigger.name][1]]
         assert [placement(operator.triggers.get(each)) for each in repeats] == expected
+
+
+@pytest.mark.parametrize("end", ["finished", "cut off"])
+@pytest.mark.parametrize(
+    ("declared", "given"),
+    [({}, {}), (OPTIONS, {}), (OPTIONS, {"execution_group": "vip"})],
+    ids=["plain", "template", "own group"],
+)
+def test_a_repeat_has_all_the_data_of_a_trigger_that_is_gone(cluster, clock, end, declared, given):
+    worker, operator = cluster.node(), cluster.node()
+    data = {"tenant": "d", "dry_run": True, "text": 'é "\\ \0', "map": {"a": "b"}, "none": None}
+    job = worker.job(lambda: None, name="job", data={"of_job": 1}, **declared)
+    first = worker.triggers.get(worker.schedule(job, Once(), start=START, data=data, **given))
+    if end == "finished":
+        with worker:
+            clock.advance()
+    else:
+        cut_off(cluster, first)
+        operator.triggers.remove([each.key for each in operator.triggers.list()])
+    [run] = operator.history.runs()
+
+    again = operator.triggers.get(session_on(operator).run_again(run.id, force=True, arguments={}))
+
+    assert (again.data, placement(again)) == (data, placement(first))
+    assert not run.metrics
+
+
+def test_a_run_whose_data_was_too_large_to_keep_is_not_repeated_without_it(cluster, clock):
+    node = cluster.node()
+    job = node.job(lambda: None, name="job")
+    fits, too_large = (job.using(data={"a": "x" * size}).enqueue() for size in (16_000, 17_000))
+    with node:
+        clock.advance()
+    runs = {run.trigger: run.id for run in node.history.runs()}
+
+    with pytest.raises(ConflictError, match="data was too large to record"):
+        session_on(node).run_again(runs[too_large.key])
+    assert not node.triggers.list().items
+    assert node.triggers.get(session_on(node).run_again(runs[fits.key])).data == {"a": "x" * 16_000}
+    assert max(len(row.metrics) for row in cluster.rows("execution_history")) < 17_000
 
 
 def test_a_repeat_follows_its_job_in_what_the_run_was_not_given(cluster, clock):

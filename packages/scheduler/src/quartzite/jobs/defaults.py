@@ -12,7 +12,7 @@ from typing import Any
 
 from quartzite.jobs.options import JobWideOptions
 from quartzite.model.codes import DEFAULT_PRIORITY, DEFAULT_QUEUE
-from quartzite.model.job_data import data_or_nothing
+from quartzite.model.job_data import data_or_nothing, users_part
 from quartzite.model.settings import check_queue
 from quartzite.rules import ScheduleError, fill_group, group_fields
 
@@ -50,10 +50,10 @@ class JobDefaults:
     def own_options(
         self, placement: Placement, data: Mapping[str, Any], arguments: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """The options that a call must be given, beside these, to have this placement.
+        """The options that a call must be given, beside these, to have this placement and data.
 
-        An execution group among them is a name, not a template. If the job's template gave the
-        group, they hold the part of the data that filled it instead.
+        An execution group among them is a name, not a template. It is left out if the job's
+        template gave it.
         """
         (queue, priority, group), (usual_queue, usual_priority, usual) = placement, self.placement
         own: dict[str, Any] = {}
@@ -67,8 +67,8 @@ class JobDefaults:
             is_usual = False
         if not is_usual:
             own["execution_group"] = group
-        elif taken := [x for x in self.template_fields if x in data and x not in arguments]:
-            own["data"] = {name: data[name] for name in taken}
+        if given := users_part(data):
+            own["data"] = given
         return own
 
 

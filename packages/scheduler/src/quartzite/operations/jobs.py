@@ -231,7 +231,7 @@ class Jobs(GroupedOperations):
         return self._run(trigger.job, arguments, defaults, options, trigger.key.group)
 
     def repeat(self, run: Run, arguments: Mapping[str, Any]) -> Enqueued:
-        """Run a run's job once more, with any queue, priority and execution group of its own."""
+        """Run a run's job once more, with its data and any options of its own."""
         own = self._transactions.read(partial(noted_options, run_id=run.id))
         defaults = self._defaults(run.job, lambda: None if own else self.declared_trigger(run.job))
         return self._run(run.job, arguments, defaults, {"data": None, **own}, run.trigger.group)

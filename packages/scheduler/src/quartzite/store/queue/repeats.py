@@ -9,14 +9,18 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from quartzite.jobs.firing import FinishedFiring
+from quartzite.jobs.options import OPTIONS, Derived
 from quartzite.model import job_data
+from quartzite.model.errors import ConflictError
 from quartzite.model.keys import Key
 from quartzite.store.db.batches import ENTRY
 from quartzite.store.db.transaction import Transaction
 from quartzite_core.dialect.runtime import RowLock
 
-REPEATED, OPTIONS = NOTES = "QUARTZITE_REPEATED", "QUARTZITE_OPTIONS"
-_KEPT = "queue", "priority", "execution_group", "data"
+REPEATED, OWN_OPTIONS = NOTES = "QUARTZITE_REPEATED", "QUARTZITE_OPTIONS"
+_KEPT = [name for name, option in OPTIONS.items() if Derived.MANUAL in option.inherited_by]
+_MAX_DATA_BYTES = 16 * 1024
+_DATA_TOO_LARGE = "data_too_large"
 
 
 class Repeat(NamedTuple):
@@ -29,7 +33,7 @@ def noted_metrics(firing: FinishedFiring) -> str | None:
     claimed, metrics = firing.claimed, firing.metrics
     defaults = claimed.definition.trigger_defaults
     placement = claimed.queue, claimed.priority, claimed.execution_group
-    if placement == defaults.placement:
+    if placement == defaults.placement and not job_data.users_part(claimed.trigger_data):
         return metrics
     note = options_note(defaults.own_options(placement, claimed.trigger_data, claimed.arguments))
     if note and metrics and metrics != "{}":
@@ -41,22 +45,32 @@ def options_note(own: Mapping[str, Any]) -> str | None:
     """Metrics that hold nothing but the result of `JobDefaults.own_options`."""
     if not own:
         return None
-    return _encode(**own) if "data" in own else _encode_cached(**own)
+    if "data" not in own:
+        return _encode_cached(**own)
+    if len(job_data.encode_data(own["data"]) or b"") > _MAX_DATA_BYTES:
+        return _encode_cached(**{_DATA_TOO_LARGE: True})
+    return _encode(**own)
 
 
 def _encode(**own: Any) -> str:
-    return json.dumps({OPTIONS: json.dumps(own)})
+    return json.dumps({OWN_OPTIONS: json.dumps(own)})
 
 
 _encode_cached = lru_cache(1024)(_encode)
 
 
 def noted_options(tx: Transaction, run_id: str) -> dict[str, Any]:
+    """The options that a repeat of the run must be given. Without its data, it would be wrong."""
     if not tx.history:
         return {}
     rows = tx.fetch(tx.tables.execution_history, ENTRY, [(run_id,)], ("metrics",))
     metrics = job_data.data_or_nothing(rows[0].metrics if rows else None)
-    noted = job_data.data_or_nothing(metrics.get(OPTIONS))
+    noted = job_data.data_or_nothing(metrics.get(OWN_OPTIONS))
+    if _DATA_TOO_LARGE in noted:
+        raise ConflictError(
+            "This run's data was too large to record, so it cannot be repeated. Enqueue the job "
+            "anew with that data."
+        )
     return {name: noted[name] for name in _KEPT if name in noted}
 
 
