@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Unpack, cast
 
-from quartzite.client.resources import Resource, Triggers
+from quartzite.client.base import Resource
+from quartzite.client.triggers import Triggers
 from quartzite.jobs.specs import TriggerRef
 from quartzite.model.records import Page
 from quartzite.model.reports import QueueUse, Waiting

@@ -4,13 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Self, Unpack, cast
 
-from quartzite.client import resources
+from quartzite.client.actions import Actions
 from quartzite.client.backlog import Backlog
+from quartzite.client.base import resolve_jobs
+from quartzite.client.calendars import Calendars
+from quartzite.client.cluster import Firings, Nodes
 from quartzite.client.failures import Failures
+from quartzite.client.history import RunHistory
+from quartzite.client.jobs import Jobs
+from quartzite.client.pauses import Pauses
 from quartzite.client.requests import body, pause_body, trigger_body
-from quartzite.client.resources import resolve_jobs
 from quartzite.client.results import Results
 from quartzite.client.transport import Transport
+from quartzite.client.triggers import Triggers
 from quartzite.jobs.registry import JobRef
 from quartzite.jobs.specs import TriggerOptions
 from quartzite.model.codes import OnConflict
@@ -43,17 +49,17 @@ class Client:
             url, scheduler, token, {"timeout": timeout, **options}
         )
         self._call = transport.call
-        self.jobs = resources.Jobs(transport)
-        self.triggers = resources.Triggers(transport)
-        self.pauses = resources.Pauses(transport)
-        self.calendars = resources.Calendars(transport)
-        self.firings = resources.Firings(transport)
+        self.jobs = Jobs(transport)
+        self.triggers = Triggers(transport)
+        self.pauses = Pauses(transport)
+        self.calendars = Calendars(transport)
+        self.firings = Firings(transport)
         self.results = Results(transport)
         self.failures = Failures(transport)
         self.backlog = Backlog(transport)
-        self.nodes = resources.Nodes(transport)
-        self.history = resources.RunHistory(transport)
-        self.actions = resources.Actions(transport)
+        self.nodes = Nodes(transport)
+        self.history = RunHistory(transport)
+        self.actions = Actions(transport)
 
     def close(self) -> None:
         self._transport.http.close()

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Unpack, cast
 
+from quartzite.client.base import Resource
 from quartzite.client.requests import body
-from quartzite.client.resources import Resource
 from quartzite.model.records import Failure, Page
 from quartzite.model.reports import FailureGroup
 from quartzite.operations.base import MAX_PAGE_SIZE, Paging, check_paging

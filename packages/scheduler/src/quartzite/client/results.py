@@ -3,7 +3,7 @@
 import time
 from typing import cast
 
-from quartzite.client.resources import Resource
+from quartzite.client.base import Resource
 from quartzite.model.records import JobResult
 from quartzite.model.settings import Duration
 from quartzite.operations.results import ResultRef, WaitDeadline, id_of
