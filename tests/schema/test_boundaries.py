@@ -10,6 +10,8 @@ import pytest
 import quartzite_core as core
 
 CORE = Path(core.__file__).parent
+#: Their names count as private, though they have no underscore.
+UNDOCUMENTED = ("alembic.util", "sqlalchemy.util", "sqlalchemy.sql.type_api")
 
 
 def test_the_core_names_no_database_or_driver():
@@ -45,13 +47,23 @@ def private_uses(source):
                 names += [part for alias in aliases for part in alias.name.split(".")]
             case ast.ImportFrom(module, aliases) if not module.startswith("quartzite"):
                 names += [*module.split("."), *(alias.name for alias in aliases)]
+                if module in UNDOCUMENTED:
+                    names += [f"_{each.name}" for each in aliases if each.name != "CommandError"]
     named_tuple_api = ("_make", "_replace", "_asdict", "_fields")
     return [name for name in names if re.match("_[^_]", name) and name not in named_tuple_api]
 
 
 @pytest.mark.parametrize(
     "source",
-    ["a._x", "self.a._x", "f(_x=1)", "getattr(a, '_x')", "import a._x", "from a import _x"],
+    [
+        "a._x",
+        "self.a._x",
+        "f(_x=1)",
+        "getattr(a, '_x')",
+        "import a._x",
+        "from a import _x",
+        "from alembic.util import x",
+    ],
 )
 def test_each_way_to_use_a_private_api_is_noticed(source):
     assert private_uses(source) == ["_x"]

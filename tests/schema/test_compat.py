@@ -14,6 +14,7 @@ from alembic.config import Config
 from alembic.runtime.environment import EnvironmentContext
 from alembic.script import ScriptDirectory
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
 
 from quartzite_core import _compat
 from quartzite_firebird import _compat as firebird_compat
@@ -90,6 +91,51 @@ def test_creation_hooks_are_found_but_not_those_of_types(event):
     assert not _compat.has_creation_ddl(with_function)
     assert _compat.has_creation_listener(with_function)
     assert not any(map(_compat.has_creation_listener, [typed, typed.metadata]))
+    assert [len(_compat.creation_hooks(t)) for t in (with_ddl, with_function, typed)] == [1, 1, 0]
+
+
+def test_a_creation_hook_has_sql_only_on_its_own_database():
+    hook = sa.DDL("ANALYZE %(table)s").execute_if(dialect="sqlite")
+
+    assert _compat.ddl_text(hook, table(), sqlite.dialect()) == "ANALYZE t"
+    assert _compat.ddl_text(hook, table(), postgresql.dialect()) == ""
+
+
+def test_a_view_is_not_created_as_a_table():
+    assert _compat.custom_creation(table()) is None
+    if hasattr(sa, "CreateView"):
+        view = sa.CreateView(sa.select(table()), "v", metadata=sa.MetaData())
+        assert _compat.custom_creation(view.table) is view
+
+
+def test_a_compiles_hook_is_found_and_so_is_where_it_applies():
+    class Stored(sa.Computed):
+        pass
+
+    compiles(Stored, "sqlite")(lambda *arguments, **options: "AS (1) STORED")
+    lite, pg = (_compat.ddl_compiler(module.dialect()) for module in (sqlite, postgresql))
+
+    assert _compat.has_compiler_hook(Stored)
+    assert not _compat.has_compiler_hook(sa.Computed)
+    assert _compat.is_changed_by_hook(Stored("1", persisted=True), lite)
+    assert not _compat.is_changed_by_hook(Stored("1", persisted=True), pg)
+
+
+def test_an_engines_own_ways_to_connect_are_found():
+    engine = sa.create_engine("sqlite://", connect_args={"timeout": 7})
+    events = ("do_connect", "first_connect", "connect")
+    listeners = [sa.event.listens_for(engine, name)(lambda *arguments: None) for name in events]
+
+    assert _compat.connect_arguments(engine)["timeout"] == 7
+    assert _compat.connect_arguments(sa.create_engine("sqlite://", creator=object)) is None
+    assert set(listeners) <= set(_compat.connect_listeners(engine))
+
+
+def test_one_value_may_stand_for_a_list_and_a_class_for_a_type():
+    one = sa.MetaData()
+
+    assert [_compat.to_list(given, []) for given in (None, one, (one,))] == [[], [one], [one]]
+    assert type(_compat.to_instance(sa.Text)) is sa.Text
 
 
 def test_a_key_that_create_all_added_late_still_counts_as_created():
@@ -122,7 +168,9 @@ def test_a_types_variants_are_seen():
     assert _compat.variant_for(declared, sa.make_url("sqlite://").get_dialect()()) is declared
 
 
-def test_an_options_default_is_found():
+def test_an_options_value_and_default_are_found():
+    assert _compat.given_options(table(sqlite_with_rowid=0), "sqlite") == {"with_rowid": 0}
+    assert _compat.given_options(table(), "sqlite") == {}
     assert _compat.option_default(table(sqlite_with_rowid=False), "sqlite", "with_rowid") is True
 
 

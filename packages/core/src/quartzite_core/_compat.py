@@ -16,9 +16,11 @@ import greenlet  # type: ignore[import-untyped,unused-ignore]
 import sqlalchemy as sa
 from sqlalchemy.sql.compiler import DDLCompiler
 from sqlalchemy.sql.ddl import CreateConstraint
+from sqlalchemy.sql.type_api import to_instance as to_instance
 from sqlalchemy.util import LRUCache
 from sqlalchemy.util import await_only as await_only
 from sqlalchemy.util import greenlet_spawn as greenlet_spawn
+from sqlalchemy.util import to_list as to_list
 
 
 def expire_connections(engine: sa.Engine) -> None:
@@ -192,7 +194,7 @@ def ddl_text(hook: Any, target: sa.schema.SchemaItem, dialect: sa.Dialect) -> st
     if not isinstance(hook, sa.schema.ExecutableDDLElement):
         return None
     meant_for = hook._ddl_if.dialect if hook._ddl_if else None
-    if meant_for and dialect.name not in sa.util.to_list(meant_for):
+    if meant_for and dialect.name not in to_list(meant_for):
         return ""
     try:
         return str(hook.against(target).compile(dialect=dialect))

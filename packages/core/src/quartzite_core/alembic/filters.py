@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
-from alembic.util import to_tuple
 
+from quartzite_core import _compat
 from quartzite_core.alembic.commands import as_command_error
 from quartzite_core.alembic.settings import Settings
 from quartzite_core.dialect.registry import dialect_of
@@ -28,7 +28,7 @@ class AutogenerateFilters:
         self._settings = settings
         self._include_name: Callable[..., bool] | None = options.get("include_name")
         self._include_object: Callable[..., bool] | None = options.get("include_object")
-        self._targets: Sequence[sa.MetaData] = to_tuple(options.get("target_metadata"), default=())
+        self._targets: Sequence[sa.MetaData] = _compat.to_list(options.get("target_metadata"), [])
         #: Maps each compared table's model to its reflection, and its reflection to its model.
         self._counterparts: dict[sa.Table, sa.Table] = {}
 

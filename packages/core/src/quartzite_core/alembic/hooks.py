@@ -14,7 +14,7 @@ from typing import Any, Self
 import sqlalchemy as sa
 from alembic.runtime.environment import EnvironmentContext
 from alembic.runtime.migration import MigrationContext, RevisionStep
-from alembic.util import CommandError, to_tuple
+from alembic.util import CommandError
 
 from quartzite_core import _compat
 from quartzite_core.alembic.accepted import AcceptedFilters
@@ -121,7 +121,7 @@ class Hooks:
                 )
             if may_upgrade:
                 self._online = OnlineUpgrade(live, environment, settings)
-                callbacks = to_tuple(options.get("on_version_apply"), default=())
+                callbacks = _compat.to_list(options.get("on_version_apply"), [])
                 options["on_version_apply"] = (*callbacks, self._online.check_lock)
         self._completed = settings
         self._configure(connection, *arguments, **options)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from alembic.util import to_tuple
 
+from quartzite_core import _compat
 from quartzite_core.compare.plan import Plan
 from quartzite_core.errors import ConfigurationError
 from quartzite_core.managed import ManagedSchema, managed_schemas
@@ -22,7 +22,7 @@ class Application:
     """The application's own tables, as one `context.configure()` gives them."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._targets: Sequence[sa.MetaData] = to_tuple(options.get("target_metadata"), default=())
+        self._targets: Sequence[sa.MetaData] = _compat.to_list(options.get("target_metadata"), [])
         self._include_name: Filter = options["include_name"]
         self._include_object: Filter = options["include_object"]
         self._version_table: str = options.get("version_table", VERSION_TABLE)

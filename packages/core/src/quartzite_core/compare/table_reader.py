@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 from sqlalchemy.sql import operators
-from sqlalchemy.sql.type_api import to_instance
 
 from quartzite_core import _compat
+from quartzite_core._compat import to_instance
 from quartzite_core.compare.python_defaults import constant_default
 from quartzite_core.dialect.definitions import UnknownClauseError, read_index
 from quartzite_core.dialect.renderer import Renderer
