@@ -20,6 +20,7 @@ from quartzite_core.model.constructs import Construct, constructs_of
 from quartzite_core.model.findings import APPLY_REMEDY, NEVER_ALTERS, Finding
 from quartzite_core.model.inventory import Counter, Item, Outline
 from quartzite_core.strict.hooks import CreationHooks, unusual_constraints
+from quartzite_core.util.iterables import group_by
 
 _REVISE = "Add what is missing with a revision."
 _REVISE_OR_APPLY = "Add what is missing with a revision or, for a library's tables, with an apply."
@@ -263,9 +264,7 @@ def by_schema(
     declared = {table.schema for table in tables}
     if source.schema and len(declared) == 1:
         return [ApplicationTables(source, source.schema, tables, default, revised=revised)]
-    groups: dict[str | None, list[sa.Table]] = defaultdict(list)
-    for table in tables:
-        groups[table.schema or source.schema].append(table)
+    groups = group_by(tables, lambda table: table.schema or source.schema)
     parts = [
         ApplicationTables(source, schema, own, default, revised=revised)
         for schema, own in groups.items()
