@@ -13,10 +13,12 @@ from click.testing import CliRunner
 
 from quartzite.schema.notation import Column, Index, Migration, Source
 from quartzite.schema.source import FIXED_DELAY, INSTALL, INTEGER, SOURCE, TRIGGERS
+from quartzite_core import installed_dialects
 from tools.codegen import output, reference, rules
 from tools.codegen.__main__ import main
 
 ROOT = Path(__file__).parents[2]
+DIALECTS = len(installed_dialects())
 NEXT = Migration("4.9", "add_weight")
 OURS = Migration("99", "add_colour", "additions")
 
@@ -85,7 +87,7 @@ def test_a_new_column_is_one_edit():
         "models.py", "schema-reference.md", "ledger.txt",
     }  # fmt: skip
     assert "weight: Mapped[int]\n" in files[output.PACKAGE / "models.py"]
-    assert sum(path.name == "21_4.9_add_weight.sql" for path in files) == 6
+    assert sum(path.name == "21_4.9_add_weight.sql" for path in files) == DIALECTS
 
 
 @pytest.mark.slow
@@ -157,7 +159,7 @@ def test_no_script_drops_a_table_or_column_or_changes_a_row():
     scripts = list((ROOT / output.PACKAGE).glob("sql/**/*.sql"))
     harmful = re.compile(r"DROP (?!INDEX)|TRUNCATE|\bUPDATE |INSERT |(?<!    )DELETE FROM|MODIFY")
 
-    assert len(scripts) == 6 * (1 + len(SOURCE.versions) + len(SOURCE.migrations)) + 2
+    assert len(scripts) == DIALECTS * (1 + len(SOURCE.versions) + len(SOURCE.migrations)) + 2
     assert [path for path in scripts if harmful.search(path.read_text())] == []
 
 
