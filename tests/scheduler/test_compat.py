@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import psycopg
@@ -43,12 +44,19 @@ def test_an_executors_thread_and_a_threads_frame_are_found():
     assert _compat.innermost_frame(threading.get_ident()).f_code.co_name == "innermost_frame"
 
 
-def test_the_running_loop_can_be_put_aside_and_back():
-    async def swap():
-        loop = _compat.swap_running_loop(None)
-        return _compat.swap_running_loop(loop), asyncio.get_running_loop() is loop
+def test_the_running_loop_is_put_aside_and_back_with_its_task():
+    def running():
+        return asyncio.get_running_loop(), asyncio.current_task()
 
-    assert asyncio.run(swap()) == (None, True)
+    async def swap(other):
+        before = running()
+        loop = _compat.swap_running_loop(other)
+        during = running()
+        assert _compat.swap_running_loop(loop) is other
+        assert (during, running()) == ((other, None), before)
+
+    with closing(asyncio.new_event_loop()) as other:
+        asyncio.run(swap(other))
 
 
 def test_a_listener_watches_a_connection(monkeypatch):

@@ -10,10 +10,13 @@ from concurrent.futures import process, thread  # Their exit hooks must be older
 from functools import partial
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tzlocal.windows_tz import win_tz
 
 Hook = Callable[[], object]
+
+_tasks_put_aside = WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Task[Any] | None]()
 
 
 def before_executors_stop(hook: Hook) -> None:
@@ -59,8 +62,14 @@ def belongs_to_executor(candidate: threading.Thread) -> bool:
 
 def swap_running_loop(loop: asyncio.AbstractEventLoop | None) -> asyncio.AbstractEventLoop | None:
     """Change which loop asyncio takes to be running on this thread. Returns the one before."""
+    tasks: Any = asyncio.tasks
     before = asyncio._get_running_loop()
+    # From 3.14 the current task is the thread's and not the loop's, and no other can run beside it.
+    if sys.version_info >= (3, 14) and before is not None:
+        _tasks_put_aside[before] = tasks._swap_current_task(before, None)
     asyncio._set_running_loop(loop)
+    if sys.version_info >= (3, 14) and loop is not None:
+        tasks._swap_current_task(loop, _tasks_put_aside.pop(loop, None))
     return before
 
 
