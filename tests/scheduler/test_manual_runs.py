@@ -90,6 +90,29 @@ def test_a_run_whose_data_was_too_large_to_keep_is_not_repeated_without_it(clust
     assert max(len(row.metrics) for row in cluster.rows("execution_history")) < 17_000
 
 
+@pytest.mark.parametrize("end", ["finished", "cut off"])
+@pytest.mark.parametrize(
+    ("declared", "given"), [(None, "big"), (None, "*"), ("big", None), ("big", "gpu"), ("*", "*")]
+)
+def test_a_repeat_has_the_preferred_node_of_a_trigger_that_is_gone(
+    cluster, clock, end, declared, given
+):
+    worker, operator = cluster.node(), cluster.node()
+    job = worker.job(lambda: None, name="job", node=declared)
+    first = worker.triggers.get(worker.schedule(job, Once(), start=START, node=given))
+    if end == "finished":
+        with worker:
+            clock.advance()
+    else:
+        cut_off(cluster, first)
+        operator.triggers.remove([each.key for each in operator.triggers.list()])
+    [run] = operator.history.runs()
+
+    again = operator.triggers.get(session_on(operator).run_again(run.id, force=True, arguments={}))
+
+    assert (again.node, again.node_is_automatic) == (first.node, first.node_is_automatic)
+
+
 def test_a_repeat_follows_its_job_in_what_the_run_was_not_given(cluster, clock):
     old, new = cluster.node(), cluster.node()
     old.job(lambda: None, name="job", queue="mail").using(priority=2).enqueue()

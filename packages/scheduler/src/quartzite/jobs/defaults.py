@@ -16,8 +16,8 @@ from quartzite.model.job_data import data_or_nothing, users_part
 from quartzite.model.settings import check_queue
 from quartzite.rules import ScheduleError, fill_group, group_fields
 
-Placement = tuple[str, int, str | None]
-"""A queue, a priority and an execution group."""
+Placement = tuple[str, int, str | None, str | None]
+"""A queue, a priority, an execution group and a preferred node, which is * if automatic."""
 
 _FIELDS = "fields"
 
@@ -40,7 +40,7 @@ class JobDefaults:
         """That of a trigger which is given no options. The group may be a template."""
         queue, priority, group = map(self.options.get, ("queue", "priority", "execution_group"))
         priority = DEFAULT_PRIORITY if priority is None else priority
-        return check_queue(queue or DEFAULT_QUEUE), priority, group
+        return check_queue(queue or DEFAULT_QUEUE), priority, group, self.options.get("node")
 
     @cached_property
     def template_fields(self) -> tuple[str, ...]:
@@ -55,12 +55,15 @@ class JobDefaults:
         An execution group among them is a name, not a template. It is left out if the job's
         template gave it.
         """
-        (queue, priority, group), (usual_queue, usual_priority, usual) = placement, self.placement
+        queue, priority, group, node = placement
+        usual_queue, usual_priority, usual, usual_node = self.placement
         own: dict[str, Any] = {}
         if queue != usual_queue:
             own["queue"] = queue
         if priority != usual_priority:
             own["priority"] = priority
+        if node != usual_node:
+            own["node"] = node
         try:
             is_usual = group == (usual and group_of_call(usual, self.fields, data, arguments))
         except ScheduleError:  # This call does not fill the template.

@@ -56,8 +56,8 @@ class ClaimedFiring:
     attempt: int = 0
     put_off: bool = False
     """The occurrence was given a later time on purpose, as by a snooze."""
-    pinned: bool = False
-    """The trigger has a preferred node."""
+    node: str | None = None
+    """The trigger's preferred node, or * if that is automatic."""
     durable: bool = True
     """The job stays stored when its last trigger goes."""
     exclusive: bool = False

@@ -223,8 +223,8 @@ class Jobs(GroupedOperations):
         If the job's template gave the trigger its execution group, the arguments fill that anew.
         """
         defaults = self._resolver.defaults(trigger.job)
-        placement = trigger.queue, trigger.priority, trigger.execution_group
         options = inherited_options(trigger, Derived.MANUAL)
+        placement = trigger.queue, trigger.priority, trigger.execution_group, options["node"]
         del options["execution_group"]
         options = defaults.own_options(placement, trigger.data, trigger.arguments) | options
         arguments = trigger.arguments if arguments is None else arguments

@@ -305,7 +305,7 @@ class Judge:
             next=after["next_fire_time"],
             attempt=occurrence.attempt,
             put_off=bool(row.misfire_orig_fire_time),
-            pinned=bool(row.preferred_node),
+            node=codes.ANY_NODE if row.preferred_node_auto else row.preferred_node,
             durable=job.is_durable,
             exclusive=exclusive,
             fenced=terms.fenced,

@@ -148,7 +148,7 @@ def _history_of_disowned(
 def _note_options(
     tx: Transaction, runs: Sequence[RunRow], fired: Sequence[AnyRow], triggers: Mapping[Key, AnyRow]
 ) -> None:
-    """Note what a repeat of each run must keep. Only its trigger knows a run's queue."""
+    """Note what a repeat of each run must keep. Only its trigger knows its queue and node."""
     rows = {row.entry_id: row for row in fired}
     jobs = tx.fetch(tx.tables.job_details, JOB, {job_of(rows[run["entry_id"]]) for run in runs})
     by_job = {job_of(job): decode_defaults(job.py_defaults) for job in jobs}
@@ -156,11 +156,12 @@ def _note_options(
         row = rows[run["entry_id"]]
         trigger, defaults = triggers.get(key_of(row)), by_job.get(job_of(row), JobDefaults())
         with suppress(*UNREADABLE):  # A damaged row must not stop a recovery.
-            queue, data = defaults.placement[0], {}
+            (queue, *_, node), data = defaults.placement, {}
             if trigger is not None and row.state == codes.EXECUTING:
                 queue = trigger.py_queue
+                node = codes.ANY_NODE if trigger.preferred_node_auto else trigger.preferred_node
                 data = job_data.decode_data(data_of_run(trigger, row.entry_id)[0])
-            placement = queue, priority_of(row), execution_group_of(tx, row)
+            placement = queue, priority_of(row), execution_group_of(tx, row), node
             own = defaults.own_options(placement, data, job_data.decode_arguments(data))
             run["metrics"] = options_note(own)
 

@@ -32,7 +32,7 @@ def noted_metrics(firing: FinishedFiring) -> str | None:
     """A run's metrics, with a note of the options in which it differed from its job."""
     claimed, metrics = firing.claimed, firing.metrics
     defaults = claimed.definition.trigger_defaults
-    placement = claimed.queue, claimed.priority, claimed.execution_group
+    placement = claimed.queue, claimed.priority, claimed.execution_group, claimed.node
     if placement == defaults.placement and not job_data.users_part(claimed.trigger_data):
         return metrics
     note = options_note(defaults.own_options(placement, claimed.trigger_data, claimed.arguments))

@@ -65,7 +65,7 @@ def was_plain(claim: Claim, capacity: Capacity) -> bool:
 
 def _looks_plain(firing: ClaimedFiring) -> bool:
     first_run = firing.previous is None and firing.scheduled == firing.due
-    bound = firing.holds_others or firing.pinned or firing.timelines
+    bound = firing.holds_others or firing.node or firing.timelines
     return first_run and firing.durable and not bound
 
 
