@@ -3,12 +3,14 @@
 import pytest
 import sqlalchemy as sa
 
-from quartzite import ConflictError, Every, GroupLimit, Once
+from quartzite import ConflictError, Every, GroupLimit, History, Once
 from quartzite.admin.directory import SchedulerDirectory
 from quartzite.operations.history import RunHistory
 from tests.scheduler.support import START, at, eventually
 from tests.scheduler.test_options import cut_off
 from tests.scheduler.test_queues import OPTIONS, placement
+
+RECORDING = History(record_arguments=True)
 
 
 def session_on(scheduler):
@@ -57,7 +59,7 @@ def test_only_the_jobs_template_is_filled_anew(cluster, clock, schedule, has_cod
     ids=["plain", "template", "own group"],
 )
 def test_a_repeat_has_all_the_data_of_a_trigger_that_is_gone(cluster, clock, end, declared, given):
-    worker, operator = cluster.node(), cluster.node()
+    worker, operator = (cluster.node(history=RECORDING) for _ in range(2))
     data = {"tenant": "d", "dry_run": True, "text": 'é "\\ \0', "map": {"a": "b"}, "none": None}
     job = worker.job(lambda: None, name="job", data={"of_job": 1}, **declared)
     first = worker.triggers.get(worker.schedule(job, Once(), start=START, data=data, **given))
@@ -65,7 +67,7 @@ def test_a_repeat_has_all_the_data_of_a_trigger_that_is_gone(cluster, clock, end
         with worker:
             clock.advance()
     else:
-        cut_off(cluster, first)
+        cut_off(cluster, first, history=RECORDING)
         operator.triggers.remove([each.key for each in operator.triggers.list()])
     [run] = operator.history.runs()
 
@@ -76,18 +78,35 @@ def test_a_repeat_has_all_the_data_of_a_trigger_that_is_gone(cluster, clock, end
 
 
 def test_a_run_whose_data_was_too_large_to_keep_is_not_repeated_without_it(cluster, clock):
-    node = cluster.node()
+    node = cluster.node(history=RECORDING)
     job = node.job(lambda: None, name="job")
     fits, too_large = (job.using(data={"a": "x" * size}).enqueue() for size in (16_000, 17_000))
     with node:
         clock.advance()
     runs = {run.trigger: run.id for run in node.history.runs()}
 
-    with pytest.raises(ConflictError, match="data was too large to record"):
+    with pytest.raises(ConflictError, match="data that was not recorded"):
         session_on(node).run_again(runs[too_large.key])
     assert not node.triggers.list().items
     assert node.triggers.get(session_on(node).run_again(runs[fits.key])).data == {"a": "x" * 16_000}
     assert max(len(row.metrics) for row in cluster.rows("execution_history")) < 17_000
+
+
+def test_by_default_data_stays_out_of_the_history_and_no_repeat_runs_without_it(cluster, clock):
+    node, data = cluster.node(), {"token": "private"}
+    job = node.job(lambda n: 1 / n, name="job")
+    done, failed = (job.using(data=data, priority=2).enqueue(n) for n in (1, 0))
+    with node:
+        clock.advance()
+    runs = {run.trigger: run for run in node.history.runs()}
+
+    assert "private" not in repr([tuple(row) for row in cluster.rows("execution_history")])
+    with pytest.raises(ConflictError, match=r"data that was not recorded.*record_arguments"):
+        session_on(node).run_again(runs[done.key].id, {"n": 2})
+    given = node.jobs.repeat(runs[done.key], {"n": 2}, data=data)
+    from_failure = session_on(node).run_again(runs[failed.key].id, {"n": 2})
+    repeats = map(node.triggers.get, (given, from_failure))
+    assert [(each.data, each.priority) for each in repeats] == [(data, 2)] * 2
 
 
 @pytest.mark.parametrize("end", ["finished", "cut off"])

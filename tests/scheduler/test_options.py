@@ -72,7 +72,7 @@ def test_options_are_stored_kept_by_a_reschedule_reset_and_set_again(scheduler, 
     assert options_of(scheduler.triggers.get(original)) == SAMPLES
 
 
-def cut_off(cluster, trigger):
+def cut_off(cluster, trigger, **options):
     """Leave a firing of a node that is gone, and let a node without the job's code recover it."""
     cluster.insert(
         "fired_triggers", entry_id="lost", instance_name="dead", state="EXECUTING",
@@ -81,7 +81,7 @@ def cut_off(cluster, trigger):
         fired_time=ticks(START), sched_time=ticks(START),
         priority=trigger.priority, execution_group=trigger.execution_group, is_nonconcurrent=False,
     )  # fmt: skip
-    with cluster.node():
+    with cluster.node(**options):
         eventually(lambda: not cluster.rows("fired_triggers"))
 
 

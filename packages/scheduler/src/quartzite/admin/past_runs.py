@@ -74,9 +74,10 @@ class PastRun:
     def enqueue_repeat(self, arguments: Mapping[str, Any] | None) -> Enqueued:
         if arguments is None and (arguments := self.arguments) is None:
             raise ConflictError(f"{self.why_no_arguments} Give them, or {{}} for none.")
-        if self.trigger is None:
-            return self.scheduler.jobs.repeat(self.run, arguments)
-        return self.scheduler.jobs.run_like(self.trigger, arguments)
+        if self.trigger is not None:
+            return self.scheduler.jobs.run_like(self.trigger, arguments)
+        data = self.failure.options.get("data") if self.failure else None
+        return self.scheduler.jobs.repeat(self.run, arguments, data=data or None)
 
     def note_repeat(self, repeat: Enqueued) -> None:
         """Count a repeat among the attempts, unless a failure or a retry still carries them on."""

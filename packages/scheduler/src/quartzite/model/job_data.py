@@ -47,6 +47,8 @@ SUSPECT = "QUARTZITE_SUSPECT"
 _TYPE = "$type"
 """Json.NET's name for a value's class, which is not part of the value."""
 _RESERVED = ("QRTZ_", "QUARTZITE_")
+_IN_MOST = frozenset({INPUT, *TRACE_KEYS.values()})
+"""Most triggers have no other keys, and this is the quickest way to tell."""
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -161,6 +163,10 @@ def decode_arguments(data: Mapping[str, Any]) -> dict[str, Any]:
         return decode_data(data.get(INPUT))
     except UnreadableRow as error:
         raise UnreadableRow(f"its {INPUT} is not a JSON object") from error
+
+
+def has_users_part(data: Mapping[str, Any]) -> bool:
+    return not _IN_MOST.issuperset(data) and bool(users_part(data))
 
 
 def users_part(data: Mapping[str, Any]) -> dict[str, Any]:

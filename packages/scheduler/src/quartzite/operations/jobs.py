@@ -13,7 +13,7 @@ from quartzite.jobs.parameters import Parameters, Signature
 from quartzite.jobs.registry import JobRef
 from quartzite.jobs.specs import make_spec
 from quartzite.model import job_data
-from quartzite.model.errors import NotFoundError
+from quartzite.model.errors import ConflictError, NotFoundError
 from quartzite.model.keys import (
     DEFAULT_GROUP,
     JOB_GROUP,
@@ -230,9 +230,19 @@ class Jobs(GroupedOperations):
         arguments = trigger.arguments if arguments is None else arguments
         return self._run(trigger.job, arguments, defaults, options, trigger.key.group)
 
-    def repeat(self, run: Run, arguments: Mapping[str, Any]) -> Enqueued:
-        """Run a run's job once more, with its data and any options of its own."""
+    def repeat(
+        self, run: Run, arguments: Mapping[str, Any], *, data: Mapping[str, Any] | None = None
+    ) -> Enqueued:
+        """Run a run's job once more, with any options of its own, and its data unless given."""
         own = self._transactions.read(partial(noted_options, run_id=run.id))
+        if data is not None:
+            own["data"] = data
+        elif own.get("data", {}) is None:
+            raise ConflictError(
+                "This run's trigger had data that was not recorded, so a repeat would differ. "
+                "Start the job anew with that data. History(record_arguments=True) records up to "
+                "16 KB of it."
+            )
         defaults = self._defaults(run.job, lambda: None if own else self.declared_trigger(run.job))
         return self._run(run.job, arguments, defaults, {"data": None, **own}, run.trigger.group)
 

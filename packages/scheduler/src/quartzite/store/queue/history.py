@@ -13,11 +13,9 @@ from quartzite.rules import from_ticks
 from quartzite.store.db.batches import ENTRY, JOB, AnyRow
 from quartzite.store.db.rows import job_columns, job_of, key_columns, key_of
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.repeats import noted_metrics
+from quartzite.store.queue.repeats import MAX_RECORDED_BYTES, noted_metrics
 from quartzite.store.queue.statuses import MAX_MESSAGE, add_to_statuses
 from quartzite_core.util.iterables import group_by
-
-MAX_RECORDED_ARGUMENTS = 16 * 1024
 
 RunRow = dict[str, Any]
 
@@ -107,7 +105,7 @@ def run_rows(
             "result": _RESULT_CODES[result],
             "summary": fit_message(tx, "summary", summary),
             "execution_log": firing.log,
-            "metrics": noted_metrics(firing),
+            "metrics": noted_metrics(tx, firing),
             "fire_instance_id": claimed.id,
             "manual": job_data.MANUAL in claimed.trigger_data,
             "job_input_too_large": False,
@@ -154,7 +152,7 @@ def cut_off_row(
 def _input_columns(tx: Transaction, data: Mapping[str, Any]) -> dict[str, Any]:
     history = tx.settings.history
     arguments = data.get(job_data.INPUT, "{}") if history and history.record_arguments else None
-    too_large = arguments is not None and len(arguments.encode()) > MAX_RECORDED_ARGUMENTS
+    too_large = arguments is not None and len(arguments.encode()) > MAX_RECORDED_BYTES
     return {
         "manual": job_data.MANUAL in data,
         "job_input": None if too_large else arguments,

@@ -163,7 +163,7 @@ def _note_options(
                 data = job_data.decode_data(data_of_run(trigger, row.entry_id)[0])
             placement = queue, priority_of(row), execution_group_of(tx, row), node
             own = defaults.own_options(placement, data, job_data.decode_arguments(data))
-            run["metrics"] = options_note(own)
+            run["metrics"] = options_note(tx, defaults, own)
 
 
 def data_of_run(trigger: AnyRow, firing_id: str) -> tuple[bytes | None, bool]:

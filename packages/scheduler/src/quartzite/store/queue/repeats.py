@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from quartzite.jobs.defaults import JobDefaults
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.jobs.options import OPTIONS, Derived
 from quartzite.model import job_data
-from quartzite.model.errors import ConflictError
 from quartzite.model.keys import Key
 from quartzite.store.db.batches import ENTRY
 from quartzite.store.db.transaction import Transaction
@@ -19,8 +19,8 @@ from quartzite_core.dialect.runtime import RowLock
 
 REPEATED, OWN_OPTIONS = NOTES = "QUARTZITE_REPEATED", "QUARTZITE_OPTIONS"
 _KEPT = [name for name, option in OPTIONS.items() if Derived.MANUAL in option.inherited_by]
-_MAX_DATA_BYTES = 16 * 1024
-_DATA_TOO_LARGE = "data_too_large"
+MAX_RECORDED_BYTES = 16 * 1024
+"""Of a run's arguments, and of its trigger's data."""
 
 
 class Repeat(NamedTuple):
@@ -28,28 +28,33 @@ class Repeat(NamedTuple):
     due: int
 
 
-def noted_metrics(firing: FinishedFiring) -> str | None:
+def noted_metrics(tx: Transaction, firing: FinishedFiring) -> str | None:
     """A run's metrics, with a note of the options in which it differed from its job."""
     claimed, metrics = firing.claimed, firing.metrics
-    defaults = claimed.definition.trigger_defaults
+    defaults, data = claimed.definition.trigger_defaults, claimed.trigger_data
     placement = claimed.queue, claimed.priority, claimed.execution_group, claimed.node
-    if placement == defaults.placement and not job_data.users_part(claimed.trigger_data):
+    if placement == defaults.placement and not job_data.has_users_part(data):
         return metrics
-    note = options_note(defaults.own_options(placement, claimed.trigger_data, claimed.arguments))
+    note = options_note(tx, defaults, defaults.own_options(placement, data, claimed.arguments))
     if note and metrics and metrics != "{}":
         return f"{metrics[:-1]},{note[1:]}"
     return note or metrics
 
 
-def options_note(own: Mapping[str, Any]) -> str | None:
-    """Metrics that hold nothing but the result of `JobDefaults.own_options`."""
-    if not own:
-        return None
+def options_note(tx: Transaction, defaults: JobDefaults, own: Mapping[str, Any]) -> str | None:
+    """Metrics that hold nothing but the result of `defaults.own_options`."""
     if "data" not in own:
-        return _encode_cached(**own)
-    if len(job_data.encode_data(own["data"]) or b"") > _MAX_DATA_BYTES:
-        return _encode_cached(**{_DATA_TOO_LARGE: True})
-    return _encode(**own)
+        return _encode_cached(**own) if own else None
+    if _may_record(tx, defaults, own["data"]):
+        return _encode(**own)
+    return _encode_cached(**{**own, "data": None})
+
+
+def _may_record(tx: Transaction, defaults: JobDefaults, data: Mapping[str, Any]) -> bool:
+    """Data is as private as arguments are, unless it only names the execution group."""
+    history = tx.settings.history
+    wanted = (history and history.record_arguments) or data.keys() <= {*defaults.template_fields}
+    return bool(wanted) and len(job_data.encode_data(data) or b"") <= MAX_RECORDED_BYTES
 
 
 def _encode(**own: Any) -> str:
@@ -60,17 +65,12 @@ _encode_cached = lru_cache(1024)(_encode)
 
 
 def noted_options(tx: Transaction, run_id: str) -> dict[str, Any]:
-    """The options that a repeat of the run must be given. Without its data, it would be wrong."""
+    """The options that a repeat of the run must be given. Data that was not recorded is None."""
     if not tx.history:
         return {}
     rows = tx.fetch(tx.tables.execution_history, ENTRY, [(run_id,)], ("metrics",))
     metrics = job_data.data_or_nothing(rows[0].metrics if rows else None)
     noted = job_data.data_or_nothing(metrics.get(OWN_OPTIONS))
-    if _DATA_TOO_LARGE in noted:
-        raise ConflictError(
-            "This run's data was too large to record, so it cannot be repeated. Enqueue the job "
-            "anew with that data."
-        )
     return {name: noted[name] for name in _KEPT if name in noted}
 
 

@@ -102,7 +102,7 @@ def _statuses(tx: Transaction, node: str, firings: list[FinishedFiring]) -> str:
 
 
 def _reports(tx: Transaction, firings: list[FinishedFiring]) -> dict[str, str]:
-    metrics = [*map(noted_metrics, firings)]
+    metrics = [noted_metrics(tx, each) for each in firings]
     if not (any(metrics) or [x for x in firings if x.summary or x.log or x.result != "succeeded"]):
         return _NO_REPORTS
     return {
