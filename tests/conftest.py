@@ -4,6 +4,7 @@ import gc
 from importlib import import_module
 
 import pytest
+import sqlalchemy as sa
 from hypothesis import HealthCheck, settings
 
 from tests.support.postgres import NamedPostgres
@@ -39,6 +40,15 @@ def pytest_unconfigure():
     """pytest collects five more times as it ends, and need not visit what survives this one."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def unwatched_engines():
+    """SQLAlchemy remembers a listener on all engines after its removal. Later tests would then
+    miss the code that bypasses it.
+    """
+    yield
+    sa.Engine._has_events = False
 
 
 @pytest.fixture(scope="session")

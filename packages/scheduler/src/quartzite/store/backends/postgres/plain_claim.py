@@ -45,7 +45,7 @@ _JUDGED_BY = (
     *("execution_group", "job_data", "py_line", *map(str, _DEFAULTS)),
 )
 _NO_OPTIONS = " AND ".join(
-    f"{name} IS NULL" if default is None else f"coalesce({name}, {default}) = {default}"
+    f"{name} IS NULL" if default is None else f"coalesce({name} = '{default}', true)"
     for name, default in _DEFAULTS.items()
 )
 
