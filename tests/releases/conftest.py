@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -25,6 +26,14 @@ def release(request, tmp_path_factory, slow):
 def source(request, tmp_path_factory, slow):
     """Each release's files, and today's, so that the gate is always ready to take those too."""
     return installed(request.param, tmp_path_factory).source if request.param in RELEASES else ROOT
+
+
+@pytest.fixture
+def python(request, tmp_path_factory, slow):
+    """The interpreter of the release that the test names, or for "_next" that of today's code."""
+    if request.param == "_next":
+        return sys.executable
+    return installed(request.param, tmp_path_factory).python
 
 
 @pytest.fixture
