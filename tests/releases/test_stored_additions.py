@@ -28,17 +28,18 @@ FILLERS = [
 RESTART, END = "12:40", "18:00"
 #: Each line's jobs, in the order in which they start. Today's code adds the new ones.
 LINES = [
-    ["pdf z", "pdf urgent", "pdf y", "pdf x", "pdf new"],
-    ["print z", "print y", "print x", "print new"],
-    ["alone z", "alone y", "alone x", "alone new"],
+    ["pdf urgent", "pdf y", "pdf x", "pdf new"],
+    ["alone y", "alone x", "alone new"],
     ["key z", "key y"],
+    ["shared key z", "shared key y"],
     ["ledger z", "ledger y", "ledger x", "ledger new"],
     ["api v", "api new"],
 ]
 FIRINGS = {
-    # These waited for a job that the crash cut off.
+    # What the crash cut off, and what waited for it or for its key.
+    **{label: [RESTART] for label in ("pdf z", "alone z", "alone in a group")},
+    **{f"print {name}": [RESTART] for name in ("z", "y", "x", "new")},
     **{label: [RESTART] for line in LINES[:4] for label in line},
-    "alone in a group": [RESTART],
     # An ordered group waits for the retry of its first job.
     **{label: ["13:30"] for label in LINES[4]},
     # Two jobs used up the hour's allowance at 12:00.

@@ -62,6 +62,7 @@ class Filler(Depot):
         declined = self.enqueue("declined", "raise", **options)
         self.enqueue("discarded grandchild", after=self.enqueue("discarded child", after=declined))
         self.enqueue("repeated", "raise", **options)
+        self.enqueue("shared key z", "raise")
 
     def add_fan_ins(self):
         good, bad = self.enqueue("good part"), self.enqueue("bad part", "raise")
@@ -116,6 +117,9 @@ class Filler(Depot):
         )
 
         scheduler.standby()
+        # Only a mark keeps the key's new holder from passing the failure that is retried.
+        self.note.using(key="shared key z", priority=9).enqueue(label="shared key y")
+        scheduler.failures.retry(error="shared key z")
         [run] = (run for run in scheduler.history.runs() if run.trigger.name == "repeated")
         scheduler.failures.discard([run.id])
         repeat = scheduler.jobs.repeat(run, {"label": "repeated"})
