@@ -110,9 +110,10 @@ class Filler(Depot):
         self.line_up("alone", "yx", job=self.alone)
         self.enqueue("alone in a group", job=self.alone, execution_group="bank")
         self.note.using(key="key z", on_conflict="replace").enqueue(label="key y")
-        last = ("pdf urgent", "print x", "alone in a group")
+        waiting = [f"{line} {letter}" for line in ("pdf", "print", "alone") for letter in "yx"]
+        waiting += ["pdf urgent", "alone in a group"]
         wait_until(
-            lambda: all(scheduler.triggers.get(name).state == "blocked" for name in last),
+            lambda: all(scheduler.triggers.get(name).state == "blocked" for name in waiting),
             "the lines to form",
         )
 
