@@ -103,6 +103,8 @@ def test_every_fault_in_turn(own_server, tmp_path):
                 every = [*outages, crash, *others]
                 for fault in cluster.random.sample(every, len(every)):
                     cluster.until(lambda: count_due() < JOBS, "the backlog to shrink", every=0.5)
+                    # A node that cannot reach the database as it starts is meant to exit.
+                    cluster.wait_until_heard(cluster.nodes)
                     if now() < end:
                         yield fault
 
