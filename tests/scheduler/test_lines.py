@@ -11,7 +11,7 @@ from random import Random
 import pytest
 from sqlalchemy import create_engine, func, select
 
-from quartzite import Every, GroupLimit, HolidayCalendar, JobContext, Retry, SqlStore
+from quartzite import Every, GroupLimit, HolidayCalendar, JobContext, Retry, Snooze, SqlStore
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.clock import Clock
 from quartzite.runner import workers
@@ -243,6 +243,50 @@ def test_a_pause_keeps_a_triggers_place(cluster, clock, gate):
         assert scheduler.triggers.get("k2").state == "paused"
         scheduler.triggers.resume("k2")
         eventually(lambda: gate.seen == [0, 1, 3, 2])
+
+
+@first_on_every_engine(["ending"], retry=["retry"], snooze=["snooze"], rerun=["rerun"])
+def test_a_run_that_ends_during_a_pause_stays_first_in_its_group(cluster, clock, gate, ending):
+    first, second = nodes = [cluster.node(limits=ORDERED) for _ in range(2)]
+    ran = []
+
+    def run(tenant, n, context: JobContext):
+        ran.append(n)
+        if ran == [0]:
+            gate.wait()
+            if ending == "rerun":
+                context.sleep(PATIENCE)
+            raise Snooze("1m") if ending == "snooze" else ConnectionError
+
+    job = register(nodes, run, retry=Retry.fixed(1, "1m"))
+    job.using(priority=1).enqueue("a", 0)
+    with first:
+        gate.arrival()
+        job.enqueue_many(calls("a", 3)[1:])
+        first.pause_all()
+        gate.open()
+        first.shutdown(0 if ending == "rerun" else PATIENCE)
+    with second:
+        clock.advance("30s")
+        assert ran == [0]
+        assert [each.state for each in second.triggers.list()] == ["paused"] * 3
+        second.resume_all()
+        clock.advance("2m")
+    assert ran == [0, 0, 1, 2]
+
+
+def test_a_retry_stays_first_if_a_claim_meets_it_before_its_groups_pause_does(cluster, clock):
+    scheduler, ran = cluster.node(limits=ORDERED), []
+    job = register([scheduler], lambda tenant, n: ran.append(n) or 1 / n, retry=Retry.fixed(1, 30))
+    job.enqueue_many(calls("a", 3))
+    with scheduler:
+        clock.advance()
+        cluster.insert("paused_trigger_grps", trigger_group="DEFAULT")
+        clock.advance("1m")
+        assert ran == [0]
+        scheduler.triggers.resume_group("DEFAULT")
+        eventually(lambda: len(ran) == 4)
+    assert ran == [0, 0, 1, 2]
 
 
 def test_prefetching_does_not_pass_an_ordered_groups_retry(cluster):

@@ -23,7 +23,15 @@ from quartzite.store.queue.due import LineBacklog, execution_group_of
 from quartzite.store.queue.history import MisfireLog
 from quartzite.store.queue.holds import Holds, overlap_of
 from quartzite.store.queue.lanes import lane_of, priority_of
-from quartzite.store.queue.lines import LOOK_AT_LINES, NO_LINE, age, line_columns, rank_of
+from quartzite.store.queue.lines import (
+    LOOK_AT_LINES,
+    NO_LINE,
+    age,
+    in_line,
+    line_columns,
+    paused_in_line,
+    rank_of,
+)
 from quartzite.store.queue.parking import PARKED
 from quartzite.store.queue.pauses import NO_PAUSE, PausedGroups, paused_groups
 from quartzite.store.queue.removal import fail
@@ -143,8 +151,11 @@ class Judge:
         elif self._paused.covering(key.group, job_key.group) and not job_data.has_mark(
             self._stored_data(key, row), job_data.RESUMED
         ):
-            # It was stored by a transaction that the pause could not see yet.
-            self.changes.set(key, trigger_state=codes.PAUSED)
+            # The pause has not reached it yet, or could not see the transaction that stored it.
+            if in_line(row):
+                self.changes.set(key, **paused_in_line({x: getattr(row, x) for x in NO_LINE}))
+            else:
+                self.changes.set(key, trigger_state=codes.PAUSED)
         elif not (key in self.holds.running and self.holds.for_last_run(key, row)):
             can_wait = definition.recover and policy in ("default", "allow_all")
             if lines:

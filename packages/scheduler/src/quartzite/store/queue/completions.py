@@ -30,7 +30,7 @@ from quartzite.store.queue.hung import keep_rows
 from quartzite.store.queue.jobs import triggers_of
 from quartzite.store.queue.key_order import hand_on_keys, with_firings
 from quartzite.store.queue.late_results import reclaim
-from quartzite.store.queue.lines import back_in_line, goes_first, in_line
+from quartzite.store.queue.lines import CAN_JOIN, back_in_line, goes_first, in_line
 from quartzite.store.queue.outcomes import Ended
 from quartzite.store.queue.overlaps import skip_overlapped
 from quartzite.store.queue.pauses import RETRIES_EXHAUSTED, is_paused, pause_columns
@@ -253,12 +253,11 @@ class _Completion:
             self.changes.move(key, *reversed(firing.timelines))
             self.changes.set(key, retry_attempt=firing.attempt)
         self.changes.set(key, trigger_state=codes.PAUSED if paused else codes.WAITING)
-        if not paused:
-            place = firing.attempt and back_in_line(self.tx, fired, row, retry=True)
-            place = place or back_in_line(self.tx, fired, row)
-            if place and firing.rank is not None and goes_first(firing.rank):
-                place["py_rank"] = firing.rank
-            self.changes.set(key, **place)
+        place = firing.attempt and back_in_line(self.tx, fired, row, retry=True)
+        place = place or back_in_line(self.tx, fired, row)
+        if place and firing.rank is not None and goes_first(firing.rank):
+            place["py_rank"] = firing.rank
+        self.changes.set(key, **place)
         self.tx.wake_at(self.changes.of(key)["next_fire_time"])
 
     def _policy(self, firing: FinishedFiring, row: AnyRow) -> Retry:
@@ -297,7 +296,7 @@ class _Completion:
             prev_fire_time=claimed.scheduled,
             retry_attempt=claimed.attempt + 1,
         )
-        if claimed.lines and state in (codes.WAITING, codes.BLOCKED):
+        if claimed.lines and state in CAN_JOIN:
             self.changes.set(claimed.trigger, **back_in_line(tx, fired, row, retry=True))
         if job_data.has_mark(stored := pending.get("job_data", row.job_data), job_data.RECOVERIES):
             self.changes.set(claimed.trigger, job_data=job_data.acquitted(stored))

@@ -33,10 +33,13 @@ from quartzite.store.queue.due import (
     not_excluded,
 )
 from quartzite.store.queue.lanes import priority_of
+from quartzite.store.queue.pauses import is_paused
 from quartzite.store.queue.ready_lines import Turn
 from quartzite_core.dialect.runtime import RowLock
 
 NO_LINE = {"py_line": None, "py_rank": None}
+CAN_JOIN = (codes.WAITING, codes.BLOCKED, codes.PAUSED, codes.PAUSED_BLOCKED)
+"""The states from which a trigger whose run has ended may go back in line."""
 LOOK_AT_LINES = 0
 """As a time to wake at, this has the nodes survey the lines."""
 
@@ -130,19 +133,24 @@ def line_columns(line: Line, rank: int) -> dict[str, Any]:
     return {"trigger_state": codes.BLOCKED, "py_line": line.id, "py_rank": rank}
 
 
+def paused_in_line(place: Mapping[str, Any]) -> dict[str, Any]:
+    return {**place, "trigger_state": codes.PAUSED_BLOCKED}
+
+
 def back_in_line(
     tx: Transaction, fired: AnyRow, trigger: AnyRow, *, retry: bool = False, rerun: bool = False
 ) -> dict[str, Any]:
     """The columns that keep the place of a firing that is to run again, if its turn matters.
 
     A `retry` keeps its place only in an ordered group. It goes before all others there, and a
-    `rerun` goes before those that have never started.
+    `rerun` goes before those that have never started. One that is paused keeps its place too.
     """
     for line in lines_of(tx, fired, trigger.py_queue, exclusive=bool(fired.is_nonconcurrent))[:1]:
         limit = limit_of(tx, line)
         if limit is not None and (limit.ordered if retry else limit.limit == 1):
             tx.wake_at(LOOK_AT_LINES)
-            return line_columns(line, rank_of(fired) - _STEP * (2 if retry else rerun))
+            columns = line_columns(line, rank_of(fired) - _STEP * (2 if retry else rerun))
+            return paused_in_line(columns) if is_paused(trigger) else columns
     return {}
 
 

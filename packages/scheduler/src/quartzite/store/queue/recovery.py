@@ -246,8 +246,7 @@ class Reruns:
         }
         if trigger.preferred_node_auto:  # It names the node that has just lost the firing.
             columns |= {"preferred_node": None, "preferred_node_auto": False}
-        if not is_paused(trigger):
-            columns |= back_in_line(tx, fired, trigger, rerun=True)
+        columns |= back_in_line(tx, fired, trigger, rerun=True)
         tx.wake_at(columns["next_fire_time"])
         if in_place:
             self._changes.set(key, **columns)

@@ -7,7 +7,7 @@ from quartzite.model import codes, job_data
 from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.rows import TriggerChanges
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.lines import NO_LINE, back_in_line, in_line
+from quartzite.store.queue.lines import CAN_JOIN, NO_LINE, back_in_line, in_line
 from quartzite.store.queue.pauses import is_paused
 from quartzite.store.queue.recovery import Reruns, recovery_key
 
@@ -48,6 +48,6 @@ def snooze(
         retry_attempt=attempt,
         **NO_LINE,
     )
-    if claimed.lines and state in (codes.WAITING, codes.BLOCKED):
+    if claimed.lines and state in CAN_JOIN:
         changes.set(key, **back_in_line(tx, fired, row, retry=True))
     tx.wake_at(until)
