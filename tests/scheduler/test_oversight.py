@@ -73,7 +73,7 @@ def test_a_routine_deploy_is_healthy_throughout(postgres_cluster):
     new.shutdown()
     mail.enqueue()
     clock.advance("2m")
-    assert "no live node serves the due work in mail" in check(outside, "queues").message
+    assert "no active node serves the due work in mail" in check(outside, "queues").message
 
 
 def test_standby_hung_jobs_and_limits_show_from_outside(cluster, gate):

@@ -221,10 +221,28 @@ def test_health_names_the_due_work_that_no_live_node_serves(cluster, clock):
         for health in (outside.cluster_health(), mailer.health()):
             assert health.status == "degraded"
             assert check_named(health, "queues").startswith(
-                "no live node serves the due work in other (its nodes lack the code of job),"
+                "no active node serves the due work in other (its nodes lack the code of job),"
                 " sms (a trigger of job is pinned to the node other), video. "
             )
     assert ran == []
+
+
+def test_health_names_the_due_work_that_only_a_node_in_standby_serves(cluster, clock):
+    web, video = cluster.node(queues=["default"]), cluster.node(node_id="video")
+    job = [node.job(lambda: None, name="job") for node in (web, video)][-1]
+    with web, video:
+        video.standby()
+        eventually(lambda: any(x.name == "standby" for x in web.cluster_health().checks))
+        assert web.cluster_health().status == "healthy"
+        job.using(queue="video").enqueue()
+        job.using(node="video", priority=9).enqueue()
+        clock.advance("2m")
+
+        health = web.cluster_health()
+        assert health.status == "degraded"
+        assert "default (a trigger of job is pinned to the node video), video." in check_named(
+            health, "queues"
+        )
 
 
 def test_a_trigger_is_parked_if_it_fits_only_a_node_of_another_queue(cluster, clock):

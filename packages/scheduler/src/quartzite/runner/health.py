@@ -245,7 +245,7 @@ def _check_unserved(tx: Transaction, living: Collection[str]) -> Iterator[Health
         yield HealthCheck(
             "queues",
             "degraded",
-            f"no live node serves the due work in {_some(queues)}. Start one that does, or move "
+            f"no active node serves the due work in {_some(queues)}. Start one that does, or move "
             "the work to another queue",
         )
 
@@ -253,18 +253,20 @@ def _check_unserved(tx: Transaction, living: Collection[str]) -> Iterator[Health
 def _unserved_queues(
     tx: Transaction, nodes: Mapping[str, Manifest], known: Collection[str]
 ) -> Iterator[str]:
-    if all(manifest.queues is None for manifest in nodes.values()):
+    # If every node is in standby, another check says so, and this one tells what else is amiss.
+    active = {node: each for node, each in nodes.items() if not each.standby} or nodes
+    if all(manifest.queues is None for manifest in active.values()):
         return
     heads = stuck.due_heads(tx, _overdue_from(tx))
     codes = parking.code_names(tx, map(job_of, heads))
     for head in heads:
         queue, code, pin = head.py_queue, codes.get(job_of(head), ""), head.preferred_node
         job = display_name(job_of(head))
-        if not any(serves_queue(manifest, queue) for manifest in nodes.values()):
+        if not any(serves_queue(manifest, queue) for manifest in active.values()):
             yield queue
-        elif pin in nodes and not serves_queue(nodes[pin], queue):
+        elif pin in nodes and not (pin in active and serves_queue(active[pin], queue)):
             yield f"{queue} (a trigger of {job} is pinned to the node {pin})"
-        elif code in known and not any(serves(each, code, queue) for each in nodes.values()):
+        elif code in known and not any(serves(each, code, queue) for each in active.values()):
             yield f"{queue} (its nodes lack the code of {job})"
 
 
