@@ -4,11 +4,14 @@ import json
 import time
 from collections import Counter
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from quartzite import GroupLimit, JobContext
+from quartzite.jobs.firing import RunningFiring
 from quartzite.model.clock import Clock
+from quartzite.runner import state
 from quartzite.runner.state import StartDelay
 from quartzite.store.queue import rates
 from tests.scheduler.support import START, eventually, ticks
@@ -136,7 +139,43 @@ def test_a_job_that_misses_its_deadline_goes_back_unstarted_and_uncounted(cluste
     job.enqueue()
     with scheduler:
         eventually(lambda: not cluster.rows("triggers"))
-        assert scheduler._lifecycle.node.state.starts._missed
+        assert scheduler._lifecycle.node.state.starts._stalled == "g"
     assert runs == [False]
     assert [starts for _, starts in json.loads(cluster.row("py_rates").starts)] == [1]
     assert [run.result for run in scheduler.history.runs()] == ["succeeded"]
+
+
+class Starts:
+    """Claims and starts by hand, under a monotonic clock that the test moves."""
+
+    def __init__(self, monkeypatch):
+        self.now, self.delay = 100.0, StartDelay()
+        monkeypatch.setattr(state, "time", SimpleNamespace(monotonic=lambda: self.now))
+
+    def claim(self, group="g"):
+        within = self.delay.allowed
+        claimed = SimpleNamespace(start_by=self.now + within, grace=0, execution_group=group)
+        return RunningFiring(claimed, start_within=within)
+
+    def start(self, firing, after):
+        self.now += after
+        return self.delay.note(firing)
+
+
+def test_one_stall_is_counted_once_and_forgotten_when_its_group_starts_promptly(monkeypatch):
+    starts = Starts(monkeypatch)
+    first = starts.claim()
+    starts.now += 0.001
+    second = starts.claim()
+    assert [starts.start(each, 0.5) for each in (first, second, first, second)] == [False] * 4
+    assert 2 < starts.delay.allowed < 2.1
+    assert starts.start(starts.claim(), 0.005)
+    assert starts.delay.allowed <= 0.1
+
+
+def test_a_group_that_always_starts_late_is_allowed_for_beside_a_prompt_one(monkeypatch):
+    starts = Starts(monkeypatch)
+    assert not starts.start(starts.claim("slow"), 1)
+    assert starts.start(starts.claim("slow"), 0.7)
+    assert starts.start(starts.claim("prompt"), 0.005)
+    assert all(starts.start(starts.claim("slow"), 0.7) for _ in range(5))

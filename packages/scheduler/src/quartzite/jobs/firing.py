@@ -122,6 +122,8 @@ class RunningFiring:
     """The number of the node's lease at the claim. The job starts only under that same lease."""
     queued_at: float = 0.0
     """When it began to wait for a worker, by the monotonic clock."""
+    start_within: float | None = None
+    """The seconds that its claim allowed a job under a rate to start in."""
     started: int = 0
     progress: tuple[int, str | None] | None = None
     report: Report = NO_REPORT

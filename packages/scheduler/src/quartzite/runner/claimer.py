@@ -46,7 +46,7 @@ class Claimer:
         if claim.in_doubt:
             self.in_doubt = True
         now = time.monotonic()
-        firings = [RunningFiring(claimed, lease, now) for claimed in claim.firings]
+        firings = [RunningFiring(claimed, lease, now, within) for claimed in claim.firings]
         # No lease covers these, so the workers hand them back unstarted.
         firings += [RunningFiring(claimed, None, now) for claimed in claim.unreadable]
         return claim, firings

@@ -213,8 +213,7 @@ class Execution:
         state, firing, settings = self._state, self.firing, self._state.settings
         if firing.stop is StopReason.HAND_OVER or not (state.active and state.lease.covers(firing)):
             return False
-        deadline = self._claimed.start_by
-        if deadline is not None and not state.starts.note(deadline, self._claimed.grace):
+        if self._claimed.start_by is not None and not state.starts.note(firing):
             return False
         current_firing.set(self._claimed)
         captures = self._definition.capture_logs

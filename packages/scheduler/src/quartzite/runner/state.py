@@ -45,19 +45,33 @@ class StartDelay:
     """
 
     _SHORTEST, _LONGEST = 0.02, 30.0
+    _AFTER_A_STALL = 0.1
 
     def __init__(self) -> None:
         self.allowed = self._SHORTEST
-        self._missed = self._met = 0.0
+        self._met = 0.0
+        self._stalled: str | None = None
+        """The group whose late start has last raised the allowance."""
 
-    def note(self, deadline: float, grace: float) -> bool:
+    def note(self, firing: RunningFiring) -> bool:
         """Whether a job may still start. One claim's jobs share a deadline, and count once."""
-        left = deadline - time.monotonic()
-        if left < 0 and deadline != self._missed:
-            self._missed, self.allowed = deadline, min(self._LONGEST, 2 * self.allowed - left)
-        elif left > self.allowed / 2 and deadline != self._met:
-            self._met, self.allowed = deadline, max(self._SHORTEST, 0.8 * self.allowed)
-        return left + grace >= 0
+        claimed, within = firing.claimed, firing.start_within
+        if (deadline := claimed.start_by) is None or within is None:
+            return True
+        left, group = deadline - time.monotonic(), claimed.execution_group
+        delay = within - left
+        if left < 0:
+            needed = min(self._LONGEST, within + delay)
+            if needed > self.allowed:
+                self.allowed, self._stalled = needed, group
+        elif delay < self.allowed / 2 and deadline != self._met:
+            self._met, allowed = deadline, 0.8 * self.allowed
+            if group == self._stalled and within >= self.allowed:
+                # The stall is over, as when a child process has started. Stepping down would cost
+                # the rate five times its length. Another group's start does not show that.
+                allowed = min(allowed, max(self._AFTER_A_STALL, 2 * delay))
+            self.allowed = max(self._SHORTEST, allowed)
+        return left + claimed.grace >= 0
 
 
 class InFlight:
