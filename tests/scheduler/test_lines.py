@@ -560,7 +560,7 @@ def test_a_backlog_keeps_its_order_while_it_is_paused_and_resumed(cluster, monke
     for n, name in enumerate(names):
         job.using(key=name, at=at(seconds=n - 9)).enqueue("a", n)
     scheduler.triggers.update(urgent := names.pop(), priority=9)
-    retry = {"trigger_state": "BLOCKED", "py_line": 1, "py_rank": -(2**34)}
+    retry = {"trigger_state": "BLOCKED", "py_line": 1, "py_rank": -(2**35)}
     cluster.update("triggers", retry, trigger_name=(retried := names.pop()))
     names = [retried, urgent, *names]
 

@@ -259,7 +259,7 @@ def test_triggers_in_line_count_as_due_and_late(cluster, scheduler, clock):
     job = scheduler.job(lambda: None, name="job")
     held = job.using(at=at(minutes=-9)).enqueue()
     job.enqueue()
-    in_line = {"trigger_state": "BLOCKED", "py_line": 7, "py_rank": -5}
+    in_line = {"trigger_state": "BLOCKED", "py_line": 7, "py_rank": -10}
     cluster.update("triggers", in_line, trigger_name=held.key.name)
 
     counts = scheduler.triggers.counts()
@@ -272,7 +272,7 @@ def test_triggers_in_line_count_as_due_and_late(cluster, scheduler, clock):
 
 @pytest.mark.parametrize(
     "backlog",
-    [{}, {"trigger_state": "PAUSED"}, {"trigger_state": "BLOCKED", "py_line": 7, "py_rank": -5}],
+    [{}, {"trigger_state": "PAUSED"}, {"trigger_state": "BLOCKED", "py_line": 7, "py_rank": -10}],
     ids=["unserved", "paused", "in line"],
 )
 def test_health_reads_no_backlog(backlog):

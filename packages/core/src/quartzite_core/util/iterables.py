@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -16,6 +16,11 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch
+
+
+def interleaved(sequences: Iterable[Iterable[Item]]) -> list[Item]:
+    """Take the first item of each, then the second of each, and so on. No item may be None."""
+    return [item for item in chain(*zip_longest(*sequences)) if item is not None]
 
 
 def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> defaultdict[Key, list[Item]]:

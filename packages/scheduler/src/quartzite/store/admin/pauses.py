@@ -34,7 +34,7 @@ from quartzite.rules import to_ticks
 from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, AnySelect
 from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.lines import LOOK_AT_LINES, in_line
+from quartzite.store.queue.lines import LOOK_AT_LINES, RANKS_PER_PRIORITY, in_line
 from quartzite.store.queue.parking import is_parked
 from quartzite.store.queue.pauses import (
     NO_PAUSE,
@@ -225,8 +225,9 @@ def _in_turn(
     Nodes claim between two batches, so a pause begins with the last and a resume with the first.
     """
     t = tx.tables.triggers.c
-    priority = t.priority.cast(BigInteger)  # The lowest has no opposite in 32 bits.
-    rank = func.coalesce(t.py_rank, -priority, literal_column(str(-DEFAULT_PRIORITY)))
+    wide = t.priority.cast(BigInteger)  # A rank does not fit in 32 bits.
+    priority = func.coalesce(wide, literal_column(str(DEFAULT_PRIORITY)))
+    rank = func.coalesce(t.py_rank, priority * literal_column(str(-RANKS_PER_PRIORITY)))
     order = map(direction, (rank, t.next_fire_time, t.trigger_name))
     return [*map(key_of, tx.rows(query.order_by(*order), most=_FOUND_AT_ONCE))]
 

@@ -144,7 +144,7 @@ class Cluster:
             if row.is_nonconcurrent and job_of(row) == trigger.job:
                 yield f"{job} runs one at a time, and is running on {row.instance_name}."
         yield from self._limits_reached(trigger, able)
-        if trigger.state in ("executing", "blocked") or self._follows_another(trigger):
+        if trigger.state == "executing" or self._waits_for_a_run(trigger):
             yield "It waits for an earlier run to end."
         idle = set(able).difference(row.instance_name for row in self._firings)
         if idle and (trigger.next_fire_time or now) < now - _CLAIMED_WITHIN:
@@ -168,11 +168,15 @@ class Cluster:
                 return
             used = running.total() if limit.scope == "cluster" else running[node]
             is_full = limit.limit is not None and used >= limit.limit
-            if not (is_full or trigger.state == "blocked"):
+            if not (is_full or (trigger.state == "blocked" and (limit.rate or limit.ordered))):
                 return
             reasons.append(f"{subject} is held to its limit: {limit}.")
         yield from reasons[:1]
 
-    def _follows_another(self, trigger: TriggerInfo) -> bool:
-        rows = self._tx.fetch(self._tx.tables.triggers, TRIGGER, [trigger.key], ("job_data",))
-        return any(job_data.has_mark(row.job_data, job_data.FOLLOWS) for row in rows)
+    def _waits_for_a_run(self, trigger: TriggerInfo) -> bool:
+        """A blocked one does, unless it is in line. There it may only be waiting for a worker."""
+        return any(
+            (trigger.state == "blocked" and row.py_line is None)
+            or job_data.has_mark(row.job_data, job_data.FOLLOWS)
+            for row in self._tx.fetch(self._tx.tables.triggers, TRIGGER, [trigger.key])
+        )

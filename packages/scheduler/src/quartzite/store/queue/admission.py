@@ -167,6 +167,11 @@ class Admission:
         for line in lines:
             self.places[line].tail = None
 
+    def may_crowd(self, lines: Sequence[Line]) -> bool:
+        """A backlog that needs these lines could keep every worker busy before it fills them."""
+        limits = (self.places[line].limit for line in lines)
+        return bool(lines) and all(limit is not None and limit.limit != 1 for limit in limits)
+
     def has_rate(self, lines: Sequence[Line]) -> bool:
         return self._starts is not None and any(line in self._starts.logs for line in lines)
 

@@ -42,7 +42,7 @@ class Claim:
     moved: int = 0
     """How many triggers were fired, passed over, paused, blocked or put in error."""
     set_aside: int = 0
-    """How many were unable to fire, in lanes where none was left only for lack of a worker."""
+    """How many could not fire or may lead a flood, in lanes where none waits only for a worker."""
     joined: Mapping[LineBacklog, int] = field(default_factory=dict)
     """How many went from each lane to each line."""
     seconds_below: float = 0.0

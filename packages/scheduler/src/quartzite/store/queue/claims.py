@@ -132,6 +132,7 @@ class Judge:
         pending = self.changes.of(key)
         if pending and "py_line" not in pending:
             self.changes.set(key, **{"trigger_state": codes.WAITING, **pending, **NO_LINE})
+            self.tx.wake_at(pending.get("next_fire_time"))  # That may be under the nodes' floors.
 
     @cached_property
     def _paused(self) -> PausedGroups:
@@ -248,12 +249,15 @@ class Judge:
             else:
                 self.admission.places[line].behind = obstacle
         elif line not in self.left_in_lane:
-            self.changes.set(key, **line_columns(line, rank_of(row)))
-            self.admission.join(lines, age(row))
-            self.set_aside.append(row)
-            self.joined[LineBacklog(line, lane_of(row))] += 1
-            self.tx.wake_at(LOOK_AT_LINES)
+            self._join_line(row, lines)
         return False
+
+    def _join_line(self, row: AnyRow, lines: Sequence[Line]) -> None:
+        self.changes.set(key_of(row), **line_columns(lines[0], rank_of(row), row.py_recurring))
+        self.admission.join(lines, age(row))
+        self.set_aside.append(row)
+        self.joined[LineBacklog(lines[0], lane_of(row))] += 1
+        self.tx.wake_at(LOOK_AT_LINES)
 
     def _pass_by(self, key: Key, row: AnyRow, lines: Sequence[Line]) -> None:
         """The trigger does not fire. If it stays at the head of an ordered line, that waits."""
@@ -264,8 +268,11 @@ class Judge:
                 place.close()
 
     def _leave_for_next_claim(self, row: AnyRow, lines: Sequence[Line]) -> None:
+        """In their lane, a group's triggers would hide other groups'. In line they take turns."""
         self.left = True
-        if row.trigger_state == codes.WAITING:
+        if row.trigger_state == codes.WAITING and self.admission.may_crowd(lines):
+            self._join_line(row, lines)
+        elif row.trigger_state == codes.WAITING:
             self.left_in_lane.update(lines[:1])
             self.lanes_with_work.add(lane_of(row))
         for line in lines:
@@ -333,6 +340,10 @@ class Judge:
         self.firings.append(firing)
         self.fired_rows.append(fired_row(self.tx, self.claimant.node, firing, row))
         self.candidates.lanes.note_served(row)
+        if lines:
+            self.candidates.lines.note_turn(lines[0], schedule=bool(row.py_recurring))
+            if row.trigger_state == codes.WAITING and self.admission.may_crowd(lines):
+                self.set_aside.append(row)  # So that the next claim looks at what follows it.
         if policy == "cancel_previous" and not row.retry_attempt:
             self.cancel += [other.entry_id for other in self.holds.running.get(key, ())]
         self._take_place(firing, previous)

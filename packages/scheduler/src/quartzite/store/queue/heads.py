@@ -1,8 +1,8 @@
 """Reading and locking the first triggers of the lines that have room."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 
 from quartzite.jobs.manifests import Manifests, serves
 from quartzite.model import codes
@@ -23,6 +23,7 @@ from quartzite.store.queue.lines import (
     age,
     goes_first,
     head_query,
+    is_schedule,
     keeps_order,
     turn_of,
     waits_for_retry,
@@ -31,7 +32,7 @@ from quartzite.store.queue.manifests import read_manifests
 from quartzite.store.queue.ready_lines import Turn
 from quartzite.store.queue.sources import Jobs, Sources
 from quartzite_core.dialect.runtime import RowLock
-from quartzite_core.util.iterables import group_by
+from quartzite_core.util.iterables import group_by, interleaved
 
 _LOOK_AGAIN_FOR_LOCKED = TICKS_PER_SECOND // 20
 _RELEASED_AT_ONCE = 1000
@@ -84,7 +85,7 @@ class Heads:
         for line, place in open_.items():
             place.look_again = len(heads[line]) == counts[line]
             fit.append(self._sift(line, place, heads[line]))
-        ours = [*filter(None, itertools.chain(*itertools.zip_longest(*fit)))]
+        ours = interleaved(fit)
         self._yield_to_peers(ours)
         return self._rivals_in_turn(ours)
 
@@ -101,25 +102,47 @@ class Heads:
                 places[line].behind = job  # Or the next look at the job would miss it.
 
     def _read(self, where: DueFilter, counts: Mapping[Line, int]) -> dict[Line, list[AnyRow]]:
+        """At the best priority of each line, its schedules and its one-offs take turns."""
+        heads = self._read_by_rank(where, counts, {})
+        ranks = {
+            x: turn_of(rows[0])[0] for x, rows in heads.items() if rows and is_schedule(rows[0])
+        }
+        for line, rest in self._read_by_rank(where, {x: counts[x] for x in ranks}, ranks).items():
+            schedules = [row for row in heads[line] if row.py_rank < ranks[line]]
+            one_offs = [row for row in rest if row.py_rank == ranks[line]]
+            # Two nodes that each left the place to the other's trigger would wait for ever.
+            owed = line in self._sources.lines.owed_to_one_offs and one_offs and one_offs[0].ours
+            turns = interleaved((one_offs, schedules) if owed else (schedules, one_offs))
+            heads[line] = [*turns, *rest[len(one_offs) :]][: counts[line]]
+        self.jobs.read(job_of(row) for rows in heads.values() for row in rows)
+        return heads
+
+    def _read_by_rank(
+        self, where: DueFilter, counts: Mapping[Line, int], from_ranks: Mapping[Line, int]
+    ) -> dict[Line, list[AnyRow]]:
         places, heads = self.admission.places, {line.id: list[AnyRow]() for line in counts}
         by_query = dict[HeadQuery, list[tuple[int, int]]]()
-        for kind, alike in group_by(counts, lambda line: (places[line].limit, line.queue)).items():
-            wanted = by_query.setdefault(head_query(where, *kind), [])
+        kinds = group_by(
+            counts, lambda line: (places[line].limit, line.queue, from_ranks.get(line))
+        )
+        for (limit, queue, rank), alike in kinds.items():
+            wanted = by_query.setdefault(
+                head_query(where, limit, queue)._replace(from_rank=rank), []
+            )
             wanted += [(line.id, counts[line]) for line in alike]
         for query, wanted in by_query.items():
             for row in self._sources.read_heads(self.tx, query, wanted):
                 heads[row.py_line].append(row)
-        self.jobs.read(job_of(row) for rows in heads.values() for row in rows)
         return {line: heads[line.id] for line in counts}
 
     def _rivals_in_turn(self, heads: list[AnyRow]) -> list[AnyRow]:
         """Among lines that need the same place, groups take turns, and each group goes by age."""
         needs = map(self.jobs.lines_of, heads)
         rivals = {line.id: line for lines in needs if len(lines) > 1 for line in lines}
-        among = (row for row in heads if row.py_line in rivals)
-        turns = iter(
-            sorted(among, key=lambda row: (self._turn(rivals[row.py_line], row)[:2], age(row)))
-        )
+        among = [row for row in heads if row.py_line in rivals]
+        in_line = {id_: iter(rows) for id_, rows in group_by(among, attrgetter("py_line")).items()}
+        among.sort(key=lambda row: (self._turn(rivals[row.py_line], row)[:2], age(row)))
+        turns = (next(in_line[row.py_line]) for row in among)  # Each line keeps its own order.
         return [next(turns) if row.py_line in rivals else row for row in heads]
 
     def _turn(self, line: Line, row: AnyRow) -> Turn:
@@ -147,7 +170,7 @@ class Heads:
                 continue
             if not (row.ours or place.is_shared):
                 break  # Each node has its own places in this line.
-            place.ahead = min(place.ahead, row.py_rank or 0)
+            place.ahead = min(place.ahead, turn_of(row)[0])
             due = (row.next_fire_time or 0) <= self.tx.now
             if due and not fit and self._waits_for_another(line, place, row):
                 break
@@ -166,6 +189,8 @@ class Heads:
             else:
                 self._leave_to_peers(line)
                 self._peers_heads.append(row)
+                if is_schedule(row):
+                    self._sources.lines.note_turn(line, schedule=True)
                 place.room -= 1  # That place is the peer's.
                 if place.room <= 0:
                     break

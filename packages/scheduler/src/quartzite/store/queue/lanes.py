@@ -13,7 +13,7 @@ from quartzite.store.db.batches import AnyRow, AnySelect
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.due import ALL_LANES, DueFilter, Lane, Span, in_lane, lock_due
 from quartzite_core.dialect.runtime import RowLock
-from quartzite_core.util.iterables import group_by
+from quartzite_core.util.iterables import group_by, interleaved
 
 MOST_PRIORITIES = 16
 """Above so many in one queue, the priorities are read as one lane, past what is not due."""
@@ -138,7 +138,7 @@ class Lanes:
         for priority in sorted(levels, reverse=True):
             sources = group_by(levels[priority], _source)
             turns = [sources[source] for source in sorted(sources, key=self._turn)]
-            ordered += filter(None, itertools.chain(*itertools.zip_longest(*turns)))
+            ordered += interleaved(turns)
         return ordered
 
 

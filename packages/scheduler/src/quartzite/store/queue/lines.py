@@ -44,7 +44,9 @@ LOOK_AT_LINES = 0
 """As a time to wake at, this has the nodes survey the lines."""
 
 _ONE_AT_A_TIME = GroupLimit(1, "cluster")
-_STEP = 2**33  # More than the span of priorities.
+_STEP = 2**34  # More than the span of ranks.
+RANKS_PER_PRIORITY = 2
+"""In line, a schedule has the odd rank before the one-offs of its priority, so it is soon found."""
 _HEAD_COLUMNS = (*PLACE_COLUMNS, "py_line", "py_rank", "preferred_node")
 
 
@@ -52,6 +54,7 @@ class HeadQuery(NamedTuple):
     where: DueFilter
     only_ours: bool
     """Read past triggers that the node cannot run. Otherwise their column `ours` is 0."""
+    from_rank: int | None = None
 
 
 ReadHeads = Callable[[Transaction, HeadQuery, Sequence[tuple[int, int]]], list[AnyRow]]
@@ -108,11 +111,16 @@ def leaving_columns(row: AnyRow) -> dict[str, Any]:
 
 
 def rank_of(row: AnyRow) -> int:
-    return -priority_of(row)
+    return -RANKS_PER_PRIORITY * priority_of(row)
+
+
+def is_schedule(head: AnyRow) -> bool:
+    """The trigger waits in line for an occurrence, and so takes turns with the one-offs there."""
+    return bool((head.py_rank or 0) % RANKS_PER_PRIORITY)
 
 
 def turn_of(head: AnyRow) -> Turn:
-    return head.py_rank or 0, head.next_fire_time or 0, head.trigger_name
+    return (head.py_rank or 0) + is_schedule(head), head.next_fire_time or 0, head.trigger_name
 
 
 def age(row: AnyRow) -> Turn:
@@ -129,8 +137,9 @@ def waits_for_retry(tx: Transaction, head: AnyRow) -> bool:
     return goes_first((head.py_rank or 0) + _STEP) and (head.next_fire_time or 0) > tx.now
 
 
-def line_columns(line: Line, rank: int) -> dict[str, Any]:
-    return {"trigger_state": codes.BLOCKED, "py_line": line.id, "py_rank": rank}
+def line_columns(line: Line, rank: int, recurring: int) -> dict[str, Any]:
+    stored = rank - 1 if recurring and not goes_first(rank) else rank
+    return {"trigger_state": codes.BLOCKED, "py_line": line.id, "py_rank": stored}
 
 
 def paused_in_line(place: Mapping[str, Any]) -> dict[str, Any]:
@@ -149,7 +158,8 @@ def back_in_line(
         limit = limit_of(tx, line)
         if limit is not None and (limit.ordered if retry else limit.limit == 1):
             tx.wake_at(LOOK_AT_LINES)
-            columns = line_columns(line, rank_of(fired) - _STEP * (2 if retry else rerun))
+            rank = rank_of(fired) - _STEP * (2 if retry else rerun)
+            columns = line_columns(line, rank, trigger.py_recurring)
             return paused_in_line(columns) if is_paused(trigger) else columns
     return {}
 
@@ -179,6 +189,8 @@ def heads_of(query: HeadQuery, line: ColumnElement[Any]) -> AnySelect:
     unflooded = replace(where.exclusions, flooded=frozenset())
     heads = heads.where(*not_excluded(replace(where, exclusions=unflooded)))
     heads = heads.where(can_run(where)) if query.only_ours else heads
+    if query.from_rank is not None:
+        heads = heads.where(t.py_rank >= query.from_rank)
     return heads.order_by(t.py_rank, t.next_fire_time, t.trigger_name)
 
 

@@ -75,6 +75,7 @@ def _move(tx: Transaction, starts: Mapping[LineBacklog, Sequence[AnyRow]]) -> No
         for row in rows:
             if place_of(row) not in movable:
                 break
-            changes.set(key_of(row), **line_columns(backlog.line, rank_of(row)))
+            columns = line_columns(backlog.line, rank_of(row), backlog.lane.recurring)
+            changes.set(key_of(row), **columns)
     changes.write(as_read=locked)
     tx.wake_at(LOOK_AT_LINES)

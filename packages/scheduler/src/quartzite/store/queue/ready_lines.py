@@ -55,6 +55,11 @@ class ReadyLines:
         self._served: OrderedDict[object, int] = OrderedDict()
         """When each group, or job without one, last began or ended a non-concurrent run."""
         self._last_served = 0
+        self.owed_to_one_offs: set[Line] = set()
+        """Those whose last turn, as far as this node has seen, went to a schedule."""
+
+    def note_turn(self, line: Line, *, schedule: bool) -> None:
+        (self.owed_to_one_offs.add if schedule else self.owed_to_one_offs.discard)(line)
 
     def free(self, lines_of_firings: Iterable[tuple[Line, ...]]) -> None:
         self._freed.extend(lines_of_firings)
@@ -155,6 +160,7 @@ class ReadyLines:
     def note(self, statuses: Mapping[Line, LineStatus | None]) -> None:
         """Take in what a claim has learnt. None is for a line that is full."""
         self.freed.difference_update(statuses)
+        self.owed_to_one_offs.difference_update(x for x in statuses if statuses[x] is EMPTY)
         waited = {line: len(others) for line, others in self._behind.items() if line in statuses}
         for line, status in statuses.items():
             self._put(line, None if status is EMPTY else status)
