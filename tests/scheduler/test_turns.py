@@ -97,8 +97,8 @@ def test_tenants_take_turns_when_the_workers_fill_before_any_limit(cluster, cloc
 @pytest.mark.parametrize("limit", ["node", "cluster"])
 def test_a_job_in_line_for_a_worker_is_explained_as_that(cluster, gate, limit):
     scheduler = cluster.node(limits={"t:*": ROOMY[limit]}, workers=1, max_ahead=0)
-    job = register([scheduler], lambda tenant, n: n and gate.wait(n))
-    job.enqueue_many(calls("a", 4))
+    job = register([scheduler], lambda tenant, n: n < 2 or gate.wait(n))
+    job.enqueue_many(calls("a", 5))
     with scheduler:
         gate.arrival()
         reasons = [(each.trigger.state, each.reason) for each in scheduler.backlog.list()]

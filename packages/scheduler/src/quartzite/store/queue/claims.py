@@ -250,12 +250,12 @@ class Judge:
                 self.admission.places[line].behind = obstacle
         elif line not in self.left_in_lane:
             self._join_line(row, lines)
+            self.set_aside.append(row)
         return False
 
     def _join_line(self, row: AnyRow, lines: Sequence[Line]) -> None:
         self.changes.set(key_of(row), **line_columns(lines[0], rank_of(row), row.py_recurring))
         self.admission.join(lines, age(row))
-        self.set_aside.append(row)
         self.joined[LineBacklog(lines[0], lane_of(row))] += 1
         self.tx.wake_at(LOOK_AT_LINES)
 
@@ -270,7 +270,7 @@ class Judge:
     def _leave_for_next_claim(self, row: AnyRow, lines: Sequence[Line]) -> None:
         """In their lane, a group's triggers would hide other groups'. In line they take turns."""
         self.left = True
-        if row.trigger_state == codes.WAITING and self.admission.may_crowd(lines):
+        if self._note_crowding(row, lines):
             self._join_line(row, lines)
         elif row.trigger_state == codes.WAITING:
             self.left_in_lane.update(lines[:1])
@@ -278,6 +278,16 @@ class Judge:
         for line in lines:
             if line.id == row.py_line and (place := self.admission.places[line]).left is None:
                 place.left = priority_of(row)
+
+    def _note_crowding(self, row: AnyRow, lines: Sequence[Line]) -> bool:
+        """Whether a backlog of such triggers could take all workers, and hide others in its lane.
+
+        If its group has come up before, the next claim reads further, as if the group were full.
+        """
+        may_crowd = row.trigger_state == codes.WAITING and self.admission.may_crowd(lines)
+        if may_crowd and self.candidates.lanes.meets_again(lines[0]):
+            self.set_aside.append(row)
+        return may_crowd
 
     def _fire(
         self,
@@ -342,8 +352,7 @@ class Judge:
         self.candidates.lanes.note_served(row)
         if lines:
             self.candidates.lines.note_turn(lines[0], schedule=bool(row.py_recurring))
-            if row.trigger_state == codes.WAITING and self.admission.may_crowd(lines):
-                self.set_aside.append(row)  # So that the next claim looks at what follows it.
+            self._note_crowding(row, lines)
         if policy == "cancel_previous" and not row.retry_attempt:
             self.cancel += [other.entry_id for other in self.holds.running.get(key, ())]
         self._take_place(firing, previous)

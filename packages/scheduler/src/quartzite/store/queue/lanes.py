@@ -20,6 +20,8 @@ MOST_PRIORITIES = 16
 
 ListLanes = Callable[[Transaction, DueFilter, Span], list[Lane]]
 
+_GROUPS_REMEMBERED = 100
+"""A backlog that rotates through more groups than this is left in its order, which is quicker."""
 _IN_LINE = "line"
 _place = attrgetter("next_fire_time", "trigger_name")
 
@@ -91,6 +93,7 @@ class Lanes:
         """More was due than a claim could take. Otherwise one read finds it all, with no lanes."""
         self._served: dict[Hashable, int] = {}
         self._clock = itertools.count(1)
+        self._met: dict[Hashable, None] = {}
 
     def lock_due(self, tx: Transaction, where: DueFilter, span: Span, most: int) -> Due:
         everything: Sequence[AnyRow] = ()
@@ -130,6 +133,15 @@ class Lanes:
 
     def note_served(self, row: AnyRow) -> None:
         self._served[_source(row)] = next(self._clock)
+
+    def meets_again(self, group: Hashable) -> bool:
+        """Whether the group is among the last few whose triggers were taken from the lanes."""
+        again = group in self._met
+        self._met.pop(group, None)
+        self._met[group] = None
+        if len(self._met) > _GROUPS_REMEMBERED:
+            del self._met[next(iter(self._met))]
+        return again
 
     def in_turn(self, due: Due, from_lines: Sequence[AnyRow]) -> list[AnyRow]:
         """The order of judging. The triggers that waited in line count as one lane more."""
