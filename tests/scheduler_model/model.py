@@ -53,6 +53,10 @@ class Trigger:
     own_pause: bool = False
     """Its pause is on itself or its job, and not only on a group."""
     resumed_in_paused_group: bool = False
+    stands_for: tuple[str, str] | None = None
+    """The key that a newcomer took while it ran, with "keep"."""
+    follows: tuple[str, str] | None = None
+    """The stand-in whose key it holds."""
 
     @property
     def is_paused(self):
@@ -201,6 +205,9 @@ class Model:
     def _covered_by(self, target):
         for each in self.triggers.values():
             names = [("key", each.key), ("of job", each.job), "all"]
+            holder = self.triggers.get(each.stands_for)
+            if holder and holder.follows == each.key:
+                names.append(("key", holder.key))
             if target in (*names, ("trigger", each.key[1]), ("job", each.job[1])):
                 yield each
 
@@ -239,6 +246,9 @@ class Model:
     def _takers(self, trigger):
         if trigger.state != "normal" or trigger.execution_group == CLOSED_GROUP:
             return set()
+        first = self.triggers.get(trigger.follows)
+        if first and first.state == "normal" and first.next <= max(self.now, trigger.next):
+            return set()
         active = {node for node, firing in self.nodes.items() if firing}
         return active & {trigger.node} if trigger.node in self.nodes else active
 
@@ -257,11 +267,15 @@ class Model:
         firing = Firing(self.now, trigger.token, scheduled, attempt)
         self.firings.append((firing, self._takers(trigger)))
         trigger.next, trigger.attempt = trigger.after(trigger.next), 0
-        self._meanwhile(trigger)
-        if self.triggers.get(trigger.key) is not trigger:
-            return  # its outcome counts for nothing
+        if not (trigger.meanwhile == "keep" and attempt):
+            self._meanwhile(trigger)
         outcome = "failure" if attempt < trigger.fails else "success"
-        if outcome == "failure" and trigger.retry_delay and attempt < RETRIES:
+        may_retry = outcome == "failure" and trigger.retry_delay and attempt < RETRIES
+        if self.triggers.get(trigger.key) is not trigger:
+            if not (trigger.meanwhile == "keep" and may_retry):
+                return  # its outcome counts for nothing
+            self._set_aside(trigger)
+        if may_retry:
             again = self.now + trigger.retry_delay
             if trigger.next is None or again < trigger.next:
                 trigger.next, trigger.attempt, trigger.retrying = again, attempt + 1, scheduled
@@ -273,6 +287,21 @@ class Model:
             (self._release if child.when in (outcome, "any") else self._discard)(child)
         if trigger.next is None:
             del self.triggers[trigger.key]
+            if heir := self.triggers.pop(trigger.follows, None):
+                heir.key = trigger.key
+                self.triggers[heir.key] = heir
+
+    def _set_aside(self, trigger):
+        holder, (name, group) = self.triggers[trigger.key], trigger.key
+        trigger.stands_for = trigger.key
+        trigger.key = holder.follows = (f"{name}~", group)
+        trigger.interval, trigger.misfire = None, "ignore"
+        trigger.paused_later, trigger.own_pause = holder.is_paused, holder.own_pause
+        self.triggers[trigger.key] = trigger
+
+    def is_shared(self, key):
+        """A job that had to leave the key has not ended yet."""
+        return any(each.stands_for == key for each in self.triggers.values())
 
     def _meanwhile(self, trigger):
         key, later = trigger.key, self.now + MEANWHILE_DELAY

@@ -93,7 +93,7 @@ class System:
                 triggers.remove(key)
             case "reschedule":
                 triggers.reschedule(key, Once(), start=moment(later + 40))
-            case "keep" | "replace":
+            case "keep" | "replace" if not (action == "keep" and context.attempt):
                 self.store(node, Trigger(key, context.job, -token, later), action)
 
     def store(self, node, trigger, on_conflict):

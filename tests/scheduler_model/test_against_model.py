@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import re
 from dataclasses import replace
 
 import pytest
@@ -79,6 +80,7 @@ class Machine(RuleBasedStateMachine):
     def some_key(self, *, declared=True):
         """Mostly one that is stored."""
         stored = [key for key in self.model.triggers if declared or key != DECLARED.key]
+        stored = [key for key in stored if "~" not in key[0]]
         return self.random.choice(stored if stored and self.random.random() < 0.9 else KEYS)
 
     def some_target(self):
@@ -95,6 +97,8 @@ class Machine(RuleBasedStateMachine):
 
     def store(self, **fields):
         key = self.random.choice(KEYS)
+        if self.model.is_shared(key):
+            return  # With an overlap policy or a schedule, the holder would race the stand-in.
         same_job = key in self.model.triggers and self.random.random() < 0.9
         trigger = Trigger(
             key,
@@ -156,13 +160,15 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def continue_after(self):
         when = self.random.choice(("success", "failure", "any"))
-        restless = [key for key, each in self.model.triggers.items() if each.meanwhile]
+        triggers = self.model.triggers.items()
+        restless = [key for key, each in triggers if each.meanwhile and "~" not in key[0]]
         self.store(parent=self.random.choice([*restless, self.some_key()]), when=when)
 
     @rule()
     def pause_or_resume(self):
         verb, target = self.random.choice(("pause", "resume")), self.some_target()
         paused = [("key", t.key) for t in self.model.triggers.values() if t.state == "paused"]
+        paused = [each for each in paused if "~" not in each[1][0]]
         if verb == "resume" and self.random.random() < 0.7:
             target = self.random.choice(
                 sorted(self.model.paused_groups, key=str) or paused or [target]
@@ -188,6 +194,8 @@ class Machine(RuleBasedStateMachine):
     def reschedule(self):
         key, start = self.some_key(declared=False), self.model.now + self.random.choice(DELAYS)
         interval, repeat = self.random.choice((None, *INTERVALS)), self.random.choice((None, 2))
+        if self.model.is_shared(key):
+            return
         self.report(f"reschedule {key} from {start}, every {interval}, repeat {repeat}")
 
         def on_system(node):
@@ -205,6 +213,8 @@ class Machine(RuleBasedStateMachine):
         key, name = self.some_key(), self.random.choice([*DETAILS, "priority"])
         value = self.random.choice(DETAILS.get(name, (1, 9)))
         details = {"retry": retry_of(value)} if name == "retry_delay" else {name: value}
+        if name == "misfire" and self.model.is_shared(key):
+            return  # A skipped holder is removed, and hands its key on, in the background.
         self.report(f"update {key} with {details}")
         self.both(
             lambda: self.model.update(key, **{name: value}),
@@ -254,7 +264,7 @@ class Machine(RuleBasedStateMachine):
         allowed = {(firing, node) for firing, nodes in model.firings for node in nodes}
         assert set(system.firings) <= allowed
         assert {
-            each.key: (
+            (re.sub("~.*", "~", each.key.name), each.key.group): (
                 each.arguments.get("token", 0),
                 each.state,
                 seconds_of(each.next_fire_time),

@@ -31,6 +31,10 @@ COUNTED = "counted"
 """The value of that mark on a fan-in's parent. Only those look for fan-ins."""
 SUPERSEDED = "QUARTZITE_SUPERSEDED"
 """On a trigger that was replaced while it ran: the data of those firings, by id, for recovery."""
+KEPT = "QUARTZITE_KEPT"
+"""In such a firing's data, if its job is to go on: its trigger's options then, as JSON."""
+STANDS_FOR = "QUARTZITE_STANDS_FOR"
+"""On a job that has had to leave its key to a newcomer: that key, as JSON."""
 RETRIED = "QUARTZITE_RETRIED"
 """On a trigger that fired a retry: the occurrence of each running one, in ticks, by firing id."""
 RESUMED = "QUARTZITE_RESUMED"
@@ -118,14 +122,22 @@ def result_id(stored: bytes | None) -> str | None:
     return read_id(id_) if isinstance(id_, str) else None
 
 
-def superseding(old: bytes | None, new: bytes | None, running: Collection[str]) -> bytes | None:
-    """New data for a trigger, together with what its running firings were started with."""
+def superseding(
+    old: bytes | None, new: bytes | None, running: Collection[str], kept: Mapping[str, Any] | None
+) -> bytes | None:
+    """New data for a trigger, together with what its running firings were started with.
+
+    With the old trigger's columns `kept`, those that were not superseded before will go on.
+    """
     before = data_or_nothing(old)
     earlier = before.pop(SUPERSEDED, {})
     if not running:
         return new
-    kept = {id_: earlier.get(id_) or _encode(before) for id_ in running}
-    return encode_data(data_or_nothing(new) | {SUPERSEDED: kept})
+    before.pop(KEPT, None)  # A node of 0.1.0 copies it to a recovery.
+    if kept is not None:
+        before[KEPT] = json.dumps(kept, default=str)
+    by_id = {id_: earlier.get(id_) or _encode(before) for id_ in running}
+    return encode_data(data_or_nothing(new) | {SUPERSEDED: by_id})
 
 
 def superseded_ids(stored: bytes | None) -> list[str]:

@@ -8,6 +8,7 @@ from quartzite.model.keys import Key
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
 from quartzite.store.db.rows import NO_PARENT, TriggerChanges, key_of
 from quartzite.store.db.transaction import Transaction
+from quartzite.store.queue.key_order import hand_on_keys
 from quartzite.store.queue.lines import NO_LINE
 from quartzite.store.queue.locating import locate
 from quartzite.store.queue.outcomes import CANCELLED
@@ -24,19 +25,21 @@ def cancel(tx: Transaction, ids: Collection[str]) -> tuple[int, list[str]]:
     asked = [{"entry_id": id_, "interrupt_requested_time": tx.now} for id_ in running]
     tx.update(table, ENTRY, asked)
     waiting = {key_of(each.trigger): each.trigger for each in found if each.is_due_again}
-    _retire(tx, waiting)  # All go before any is settled, so that none releases or discards another.
+    # All go before any is settled, so that none releases or discards another.
+    deleted = _retire(tx, waiting)
     settlement = Settlement(tx)
     for key, row in waiting.items():
         settlement.end(row, Ending.CANCELLATION)
         settlement.keep_result(key, row.job_data, CANCELLED)
     settlement.write()
+    hand_on_keys(tx, {key_of(row): row.job_data for row in deleted})
     # Its id and its key may both name one job.
     only_running = {each.firings[0].entry_id for each in found if not each.is_due_again}
     return len(waiting) + len(only_running), running
 
 
-def _retire(tx: Transaction, rows: Mapping[Key, AnyRow]) -> None:
-    """A trigger that still has a firing stays, finished, for that firing's completion."""
+def _retire(tx: Transaction, rows: Mapping[Key, AnyRow]) -> list[AnyRow]:
+    """Returns those deleted. One that still has a firing stays, finished, for its completion."""
     busy = set(map(key_of, tx.fetch_committed(tx.tables.fired_triggers, TRIGGER, rows, TRIGGER)))
     changes = TriggerChanges(tx)
     for key in busy:
@@ -45,4 +48,6 @@ def _retire(tx: Transaction, rows: Mapping[Key, AnyRow]) -> None:
         changes.set(key, trigger_state=COMPLETE, next_fire_time=None, job_data=data)
         changes.set(key, **NO_LINE, **NO_PARENT)
     changes.write()
-    delete_triggers(tx, [row for key, row in rows.items() if key not in busy])
+    deleted = [row for key, row in rows.items() if key not in busy]
+    delete_triggers(tx, deleted)
+    return deleted

@@ -34,6 +34,7 @@ from quartzite.rules import to_ticks
 from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, AnySelect
 from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction
+from quartzite.store.queue.key_order import lock_stand_ins
 from quartzite.store.queue.lines import LOOK_AT_LINES, RANKS_PER_PRIORITY, in_line
 from quartzite.store.queue.parking import is_parked
 from quartzite.store.queue.pauses import (
@@ -95,7 +96,7 @@ def resume_all_groups(tx: Transaction) -> None:
 def pause_triggers(
     tx: Transaction, rows: Sequence[AnyRow], pause: Pause, *, of_group: bool = False
 ) -> list[Key]:
-    """Pause locked triggers, and their recoveries. Returns those that changed.
+    """Pause locked triggers, their recoveries and stand-ins. Returns those that changed.
 
     A group's pause has a row of its own. Any other is lost unless the trigger records it, even if
     that is paused already.
@@ -138,7 +139,7 @@ def _second_record(row: AnyRow, pause: Pause, groups: PausedGroups) -> Pause | N
 
 
 def resume_triggers(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
-    """Resume locked triggers, and their recoveries. Returns those that were paused."""
+    """Resume locked triggers, their recoveries and stand-ins. Returns those that were paused."""
     groups, changes = paused_groups(tx), TriggerChanges(tx)
     exempt = []
     for row in filter(is_paused, _with_recoveries(tx, rows)):
@@ -157,7 +158,12 @@ def resume_triggers(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
 def _with_recoveries(tx: Transaction, rows: Sequence[AnyRow]) -> list[AnyRow]:
     keys = set(map(key_of, rows))
     recoveries = set(recoveries_of(tx, keys)) - keys if keys else ()
-    return [*rows, *lock_triggers(tx, recoveries).values()]
+    others = lock_triggers(tx, recoveries)
+    for row in rows:
+        # A job's or a group's triggers are read without their data, and include their stand-ins.
+        stand_ins = lock_stand_ins(tx, key_of(row), getattr(row, "job_data", None))
+        others |= {key_of(each): each for each in stand_ins}
+    return [*rows, *(row for key, row in others.items() if key not in keys)]
 
 
 def find_to_pause(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 from quartzite.jobs.endings import Fail
@@ -12,7 +13,7 @@ from quartzite.model.codes import Ending, Result
 from quartzite.model.events import TriggerEvent
 from quartzite.model.keys import Key
 from quartzite.model.records import Pause
-from quartzite.rules import Retry, from_ticks, retry_time, to_ticks
+from quartzite.rules import Retry, from_ticks, retry_time
 from quartzite.rules.error_types import type_name
 from quartzite.store.db.batches import ENTRY, JOB, AnyRow
 from quartzite.store.db.rows import (
@@ -21,6 +22,7 @@ from quartzite.store.db.rows import (
     job_columns,
     key_of,
     lock_triggers,
+    ticks_or_none,
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.delays import start_delay
@@ -35,7 +37,13 @@ from quartzite.store.queue.outcomes import Ended
 from quartzite.store.queue.overlaps import skip_overlapped
 from quartzite.store.queue.pauses import RETRIES_EXHAUSTED, is_paused, pause_columns
 from quartzite.store.queue.rates import take_back_starts
-from quartzite.store.queue.recovery import Reruns, data_of_run, lock_or_pass_over, unblock
+from quartzite.store.queue.recovery import (
+    Reruns,
+    data_of_run,
+    kept_trigger,
+    lock_or_pass_over,
+    unblock,
+)
 from quartzite.store.queue.removal import delete_triggers, fail, remove_triggers
 from quartzite.store.queue.settlement import Settlement
 from quartzite.store.queue.snoozes import snooze
@@ -47,6 +55,7 @@ _STOPPED_AT_SHUTDOWN = (
 )
 _NO_REASON = "The job reported a failure."
 _SNOOZED_TOO_LONG = "The job snoozed past the end of its trigger."
+_SNOOZE_SUPERSEDED = "The job snoozed, but a new one had replaced it."
 _FAIL = type_name(Fail)
 _HELD_BY_FIRINGS = frozenset({codes.COMPLETE, *codes.UNBLOCKING})
 _NOT_RUN = (Ending.UNSTARTED, Ending.VETO)
@@ -94,6 +103,12 @@ def _ended(firing: FinishedFiring, ending: Ending, error: str | None) -> Ended:
         return Ended(firing.result, ending, None, claimed.id, code, firing.value)
     result: Result = "skipped" if ending is Ending.VETO else "cancelled"
     return Ended(result, ending, run_id=None if firing.ending in _NOT_RUN else claimed.id)
+
+
+def _is_same_call(firing: ClaimedFiring, row: AnyRow) -> bool:
+    """The trigger will run the same job again, as after it has been rescheduled."""
+    stored = job_data.data_or_nothing(row.job_data)
+    return job_data.call_part(stored) == job_data.call_part(firing.trigger_data)
 
 
 class _Completion:
@@ -147,10 +162,14 @@ class _Completion:
         if hung := [firing.claimed for firing in done if firing.keeps_row]:
             idle += keep_rows(tx, self.changes, hung, rows)
         finished = self._free(idle)
+        freed = {
+            key_of(row): self.changes.of(key_of(row)).get("job_data", row.job_data)
+            for row in finished
+        }
         self.changes.write()
         self._save_job_data()
         self.settlement.write()
-        self._remove(finished, done)
+        self._remove(finished, freed, done)
         disowned = {id_ for id_, row in fired.items() if row.state != codes.EXECUTING}
         self._record(
             [each for each in self.firings if each.claimed.id not in try_again],
@@ -172,13 +191,27 @@ class _Completion:
         latest = not replaced and row.prev_fire_time == claimed.stamp
         interrupted = firing.interrupted or fired.interrupt_requested_time is not None
         unstarted = firing.ending is Ending.UNSTARTED
-        if firing.snooze is not None and not (replaced or interrupted or firing.unschedule):
+        kept = kept_trigger(row, claimed.id) if replaced else None
+        own, superseded = kept or row, replaced and kept is None
+        # A kept job needs a trigger of its own only if it goes on.
+        next_row: Callable[[], AnyRow] = (
+            partial(reruns.set_aside, row, fired) if kept else lambda: row
+        )
+        if firing.snooze is not None and not (interrupted or firing.unschedule):
             until = self.tx.now + firing.snooze
-            if until <= (row.end_time or until):
-                snooze(self.tx, self.changes, reruns, claimed, row, fired, until, latest=latest)
+            if superseded:
+                if claimed.next is None and not _is_same_call(claimed, row):
+                    firing = self._failed(firing, _SNOOZE_SUPERSEDED)
+            elif until <= (own.end_time or until):
+                run = replace(claimed, next=None, timelines=None) if kept else claimed
+                in_place = latest or kept is not None
+                snooze(
+                    self.tx, self.changes, reruns, run, next_row(), fired, until, latest=in_place
+                )
                 self.runs_again.add(claimed.id)
                 return
-            firing = self._failed(firing, _SNOOZED_TOO_LONG)
+            else:
+                firing = self._failed(firing, _SNOOZED_TOO_LONG)
         if latest:
             start_delay(self.tx, self.changes, row, firing.ended)
         if not interrupted and (unstarted or (firing.handed_over and recover)):
@@ -193,13 +226,15 @@ class _Completion:
             ending = _REPORTED.get(firing.result, ending)
         if latest and not has_fixed_delay(row):
             skip_overlapped(self.tx, self.changes, self.misfires, firing, row)
-        final = replaced or interrupted or firing.unschedule or _FAIL in firing.error_types
+        final = superseded or interrupted or firing.unschedule or _FAIL in firing.error_types
         if ending is Ending.FAILURE and not final:
-            if self._retry(firing, row, fired, has_room=latest):
+            if (latest or kept) and (when := self._retry_time(firing, own, is_last=replaced)):
+                self._retry(claimed, next_row(), fired, when)
                 self.runs_again.add(claimed.id)
                 return
-            if self._give_up(firing, row):
-                self.settlement.end(row, ending, runs_again=True)
+            if self._give_up(firing, own, next_row, is_last=replaced):
+                if not replaced:
+                    self.settlement.end(row, ending, runs_again=True)
                 return
         lost = firing.handed_over and not interrupted
         error = None
@@ -208,7 +243,7 @@ class _Completion:
         if error is not None and claimed.next is None:
             data = job_data.encode_data(claimed.trigger_data)
             failed = FailedRun(
-                row,
+                own,
                 fired,
                 data,
                 error,
@@ -269,47 +304,48 @@ class _Completion:
         policy = next(filter(None, policies), _NO_RETRIES)
         return policy if policy.covers(firing.error_types) else _NO_RETRIES
 
-    def _retry(self, firing: FinishedFiring, row: AnyRow, fired: AnyRow, *, has_room: bool) -> bool:
+    def _retry_time(self, firing: FinishedFiring, row: AnyRow, *, is_last: bool) -> int | None:
         """A failure that the job only reports is not retried."""
         claimed, tx = firing.claimed, self.tx
-        if firing.ending is not Ending.FAILURE or not has_room:
-            return False
-        pending = self.changes.of(claimed.trigger)
-        following = pending.get("next_fire_time", row.next_fire_time)
+        if firing.ending is not Ending.FAILURE:
+            return None
+        following = self.changes.of(claimed.trigger).get("next_fire_time", row.next_fire_time)
         when = retry_time(
             self._policy(firing, row),
             claimed.attempt + 1,
             now=instant(tx.now),
             end=from_ticks(row.end_time),
-            next_occurrence=None if has_fixed_delay(row) else from_ticks(following),
+            next_occurrence=None if is_last or has_fixed_delay(row) else from_ticks(following),
             rng=_jitter,
         )
-        if when is None:
-            return False
+        return ticks_or_none(when)
+
+    def _retry(self, claimed: ClaimedFiring, row: AnyRow, fired: AnyRow, when: int) -> None:
+        tx, key = self.tx, key_of(row)
+        pending = self.changes.of(key)
         state = pending.get("trigger_state", row.trigger_state)
         if state == codes.COMPLETE:
             state = codes.PAUSED if is_paused(row) else codes.WAITING
         self.changes.set(
-            claimed.trigger,
+            key,
             trigger_state=state,
-            next_fire_time=to_ticks(when),
+            next_fire_time=when,
             prev_fire_time=claimed.scheduled,
             retry_attempt=claimed.attempt + 1,
         )
         if claimed.lines and state in CAN_JOIN:
-            self.changes.set(claimed.trigger, **back_in_line(tx, fired, row, retry=True))
+            self.changes.set(key, **back_in_line(tx, fired, row, retry=True))
         if job_data.has_mark(stored := pending.get("job_data", row.job_data), job_data.RECOVERIES):
-            self.changes.set(claimed.trigger, job_data=job_data.acquitted(stored))
-        tx.wake_at(to_ticks(when))
-        return True
+            self.changes.set(key, job_data=job_data.acquitted(stored))
+        tx.wake_at(when)
 
-    def _give_up(self, firing: FinishedFiring, row: AnyRow) -> bool:
+    def _give_up(
+        self, firing: FinishedFiring, row: AnyRow, next_row: Callable[[], AnyRow], *, is_last: bool
+    ) -> bool:
         """Announce that retries have run out. True if the occurrence is kept, paused, instead."""
         claimed, tx, key = firing.claimed, self.tx, firing.claimed.trigger
-        policy, state = (
-            self._policy(firing, row),
-            self.changes.of(key).get("trigger_state", row.trigger_state),
-        )
+        policy, pending = self._policy(firing, row), self.changes.of(key)
+        state = codes.COMPLETE if is_last else pending.get("trigger_state", row.trigger_state)
         # An inherited policy's retry that only gives way to the next occurrence has not run out.
         gave_way = (
             claimed.attempt < policy.retries and not row.retry_policy and state != codes.COMPLETE
@@ -328,6 +364,7 @@ class _Completion:
         if state == codes.COMPLETE:
             # Its last occurrence is kept, arguments and all, to run again when it is resumed.
             again = {"next_fire_time": tx.now, "misfire_orig_fire_time": claimed.scheduled}
+            key = key_of(next_row())
             self.changes.set(key, trigger_state=codes.PAUSED, retry_attempt=0, **again, **record)
         elif state in codes.PAUSING:
             self.changes.set(key, trigger_state=codes.PAUSING[state], **record)
@@ -361,12 +398,17 @@ class _Completion:
         rows = [job_columns(Key(*row)) | {"job_data": self.saved[Key(*row)]} for row in locked]
         self.tx.update(jobs, JOB, rows)
 
-    def _remove(self, finished: list[AnyRow], done: Sequence[FinishedFiring]) -> None:
+    def _remove(
+        self,
+        finished: list[AnyRow],
+        freed: Mapping[Key, bytes | None],
+        done: Sequence[FinishedFiring],
+    ) -> None:
         if not self.options.deletes:
             return
         # Continuations are settled by now, or have moved to a recovery trigger.
         delete_triggers(self.tx, finished, durable=all(firing.claimed.durable for firing in done))
-        hand_on_keys(self.tx, finished)
+        hand_on_keys(self.tx, freed)
         for firing in done:
             if firing.unschedule == "job":
                 remove_triggers(self.tx, triggers_of(self.tx, firing.claimed.job))

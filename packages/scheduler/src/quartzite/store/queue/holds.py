@@ -17,6 +17,7 @@ from quartzite.store.queue.key_order import (
     any_due,
     followed,
     running_stems,
+    stands_for,
     stem_of,
     with_firings,
 )
@@ -84,13 +85,14 @@ class Holds:
         self, key: Key, row: AnyRow, data: Mapping[str, Any], fired: Sequence[ClaimedFiring]
     ) -> bool:
         """Hold a one-off back while an earlier one with its key runs, or is about to."""
-        earlier, stem = set(followed(data)), stem_of(key)
-        if stem in earlier and (
-            stem in self._running_stems or any(stem_of(each.trigger) == stem for each in fired)
+        earlier = set(followed(data))
+        stems = earlier & {stem_of(key), stem_of(stands_for(data) or key)}
+        if stems and (
+            stems & self._running_stems or any(stem_of(each.trigger) in stems for each in fired)
         ):
             self._triggers.add(key)
             return True
-        earlier.discard(stem)
+        earlier -= stems
         running = with_firings(self._tx, earlier)
         if key in running:
             self._changes.set(key, trigger_state=codes.BLOCKED)  # That firing's end frees it.

@@ -5,7 +5,8 @@ replaced or removed while it runs, and a recovery or a retried failure may need 
 later one-off then gets a mark that lists the triggers it must follow, and each claim checks that.
 
 Retried failures may meet under one key in any number and order. Their names share a stem, and their
-mark lists that stem, which holds each back while any trigger with the stem runs.
+mark lists that stem, which holds each back while any trigger with the stem runs. A job that goes on
+after a newcomer has taken its key takes turns with it in the same way, and gets the key back.
 """
 
 import json
@@ -15,7 +16,7 @@ from typing import Any
 from sqlalchemy import select
 
 from quartzite.model import codes, job_data
-from quartzite.model.keys import Key, is_new_name, new_name
+from quartzite.model.keys import RECOVERY_GROUP, Key, is_new_name, new_name
 from quartzite.rules import clip
 from quartzite.store.db.batches import TRIGGER, AnyRow
 from quartzite.store.db.rows import (
@@ -24,6 +25,7 @@ from quartzite.store.db.rows import (
     key_of,
     lock_triggers,
     schedule_table,
+    stored_triggers,
     values_of,
 )
 from quartzite.store.db.transaction import Transaction
@@ -47,6 +49,13 @@ def following(stored: bytes | None, keys: Iterable[Key]) -> bytes | None:
         if all_keys
         else stored
     )
+
+
+def _followed_if_readable(stored: bytes | None) -> set[Key]:
+    try:
+        return set(followed(job_data.decode_data(stored)))
+    except (ValueError, TypeError):
+        return set()
 
 
 def with_firings(tx: Transaction, keys: Collection[Key]) -> set[Key]:
@@ -80,6 +89,35 @@ def stand_in_for(key: Key) -> Key:
     return Key(stem_of(key).name + new_name(), key.group)
 
 
+def stands_for(data: Mapping[str, Any]) -> Key | None:
+    pair = data.get(job_data.STANDS_FOR)
+    return Key(*json.loads(pair)) if pair else None
+
+
+def share_key(
+    tx: Transaction, key: Key, holder: bytes | None, stand_in: Key, data: bytes | None
+) -> tuple[bytes | None, bytes | None]:
+    """The data of a key's holder and of a new stand-in, marked so that the two take turns.
+
+    The stand-in goes first if both are due. A recovery has no stem, so it is followed by name.
+    """
+    earlier, stem = _followed_if_readable(holder), stem_of(key)
+    temporary = {each for each in earlier if has_suffix(each) or each.group == RECOVERY_GROUP}
+    earlier -= temporary - stored_triggers(tx, temporary) - with_firings(tx, temporary)
+    holder = job_data.without_mark(holder, job_data.FOLLOWS)
+    data = job_data.with_mark(data, job_data.STANDS_FOR, json.dumps(key))
+    recoveries = (each for each in earlier if each.group == RECOVERY_GROUP and each != key)
+    return following(holder, [*earlier, stem, stand_in]), following(data, [stem, *recoveries])
+
+
+def lock_stand_ins(tx: Transaction, key: Key, holder: bytes | None) -> list[AnyRow]:
+    """The triggers that stand in for a key, as far as its holder's data tells."""
+    if not job_data.has_mark(holder, job_data.FOLLOWS):
+        return []
+    earlier = _followed_if_readable(holder) - {key, stem_of(key)}
+    return [row for row in lock_triggers(tx, earlier).values() if _stands_in(row, key)]
+
+
 def running_stems(tx: Transaction) -> set[Key]:
     """Read under a lock, so that two claims cannot each start a trigger of one stem."""
     tx.lock("TRIGGER_ACCESS")
@@ -110,21 +148,21 @@ def take_turns(tx: Transaction, new: Sequence[tuple[Key, dict[str, Any]]]) -> No
     changes.write()
 
 
-def hand_on_keys(tx: Transaction, deleted: Iterable[AnyRow]) -> None:
-    """Rename a waiting stand-in to the key that has come free, so that a newcomer meets it."""
-    for holder in deleted:
-        key = key_of(holder)
-        if not job_data.has_mark(holder.job_data, job_data.FOLLOWS):
-            continue
-        earlier = followed(job_data.data_or_nothing(holder.job_data))
-        named = [each for each in earlier if _stands_in(each, key)]
-        waiting = [row for row in lock_triggers(tx, named).values() if row.next_fire_time]
-        if waiting:
+def hand_on_keys(tx: Transaction, deleted: Mapping[Key, bytes | None]) -> None:
+    """Rename a waiting stand-in to the key that has come free, so that a newcomer meets it.
+
+    Each key comes with its last holder's data.
+    """
+    for key, holder in deleted.items():
+        if waiting := [row for row in lock_stand_ins(tx, key, holder) if row.next_fire_time]:
             *others, heir = sorted(waiting, key=lambda row: row.next_fire_time)
             _rename(tx, heir, key, following(heir.job_data, map(key_of, others)))
 
 
-def _stands_in(other: Key, key: Key) -> bool:
+def _stands_in(row: AnyRow, key: Key) -> bool:
+    if job_data.data_or_nothing(row.job_data).get(job_data.STANDS_FOR) == json.dumps(key):
+        return True
+    other = key_of(row)
     return has_suffix(other) and stem_of(other) == (f"{key.name}~", key.group)
 
 
@@ -135,7 +173,9 @@ def _rename(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
         tx.insert(table, [values_of(each) | key_columns(key) for each in schedules])
     changes = TriggerChanges(tx)
     for child in continuations_of(tx, awaited([row])):
-        changes.set(key_of(child), continues_trigger_name=key.name)
+        changes.set(
+            key_of(child), continues_trigger_name=key.name, continues_trigger_group=key.group
+        )
     changes.write()
     if job_data.is_counted(row.job_data):
         parents.move(tx, key_of(row), key)

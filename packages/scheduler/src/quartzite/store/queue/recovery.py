@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, cast
 
 from quartzite.jobs.defaults import JobDefaults, decode_defaults
 from quartzite.jobs.options import Derived, copied_columns
@@ -23,6 +25,7 @@ from quartzite.store.db.rows import (
     key_of,
     lock_triggers,
     occurrence_of,
+    values_of,
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes, parents
@@ -30,7 +33,7 @@ from quartzite.store.queue.delays import start_delay
 from quartzite.store.queue.due import execution_group_of
 from quartzite.store.queue.failures import FailedRun
 from quartzite.store.queue.history import RunRow, already_recorded, cut_off_row, record_runs
-from quartzite.store.queue.key_order import following, with_firings
+from quartzite.store.queue.key_order import following, share_key, stand_in_for, with_firings
 from quartzite.store.queue.lanes import priority_of
 from quartzite.store.queue.lines import back_in_line
 from quartzite.store.queue.outcomes import CANCELLED, Ended
@@ -118,7 +121,8 @@ def _recover(
     logger.error("A run of %s was cut off. %s", job_of(fired), why)
     run = cut_off_row(tx, fired, data, why)
     if fired.requests_recovery or replaced or trigger.trigger_state == codes.COMPLETE:
-        failed = FailedRun(trigger, fired, data, run["error_message"], lost=True)
+        own = kept_trigger(trigger, fired.entry_id) or trigger
+        failed = FailedRun(own, fired, data, run["error_message"], lost=True)
         settlement.keep_failure(failed, None if replaced else Ending.FAILURE)
     else:
         settlement.end(trigger, Ending.FAILURE)
@@ -158,12 +162,13 @@ def _note_options(
         with suppress(*UNREADABLE):  # A damaged row must not stop a recovery.
             (queue, *_, node), data = defaults.placement, {}
             if trigger is not None and row.state == codes.EXECUTING:
-                queue = trigger.py_queue
-                node = codes.ANY_NODE if trigger.preferred_node_auto else trigger.preferred_node
+                own = kept_trigger(trigger, row.entry_id) or trigger
+                queue = own.py_queue
+                node = codes.ANY_NODE if own.preferred_node_auto else own.preferred_node
                 data = job_data.decode_data(data_of_run(trigger, row.entry_id)[0])
             placement = queue, priority_of(row), execution_group_of(tx, row), node
-            own = defaults.own_options(placement, data, job_data.decode_arguments(data))
-            run["metrics"] = options_note(tx, defaults, own)
+            options = defaults.own_options(placement, data, job_data.decode_arguments(data))
+            run["metrics"] = options_note(tx, defaults, options)
 
 
 def data_of_run(trigger: AnyRow, firing_id: str) -> tuple[bytes | None, bool]:
@@ -172,6 +177,23 @@ def data_of_run(trigger: AnyRow, firing_id: str) -> tuple[bytes | None, bool]:
     if isinstance(superseded, dict) and firing_id in superseded:
         return str(superseded[firing_id]).encode("utf-8", "backslashreplace"), True
     return trigger.job_data, False
+
+
+def kept_columns(trigger: AnyRow) -> dict[str, Any]:
+    """What a running job needs in order to go on, once its trigger's row is a newcomer's."""
+    attempt = trigger.retry_attempt if trigger.trigger_state == codes.COMPLETE else 0
+    return copied_columns(trigger) | {"end_time": trigger.end_time, "retry_attempt": attempt}
+
+
+def kept_trigger(trigger: AnyRow, firing_id: str) -> AnyRow | None:
+    """The trigger with a firing's own options, if it was replaced but that job is to go on."""
+    if not job_data.has_mark(trigger.job_data, job_data.SUPERSEDED):
+        return None
+    data, replaced = data_of_run(trigger, firing_id)
+    kept = job_data.data_or_nothing(job_data.data_or_nothing(data).get(job_data.KEPT))
+    if not (replaced and kept):
+        return None
+    return cast("AnyRow", SimpleNamespace(**values_of(trigger) | kept))
 
 
 def lock_or_pass_over(tx: Transaction, keys: Iterable[Key]) -> tuple[dict[Key, AnyRow], set[Key]]:
@@ -223,16 +245,19 @@ class Reruns:
         self, tx: Transaction, changes: TriggerChanges, triggers: Iterable[AnyRow]
     ) -> None:
         self._tx, self._changes, self._triggers = tx, changes, triggers
-        self._one_offs: set[Key] | None = None
+
+    @cached_property
+    def _one_offs(self) -> set[Key]:
+        return one_offs_among(self._tx, self._triggers)
 
     def add(self, trigger: AnyRow, fired: AnyRow, marks: Mapping[str, Any] | None = None) -> None:
         tx, key = self._tx, key_of(trigger)
-        if self._one_offs is None:
-            self._one_offs = one_offs_among(tx, self._triggers)
         data, replaced = data_of_run(trigger, fired.entry_id)
+        kept = kept_trigger(trigger, fired.entry_id)
+        own = kept or trigger
         spent = trigger.trigger_state == codes.COMPLETE and not replaced
         in_place = spent and key in self._one_offs
-        attempt = (trigger.retry_attempt or 0) if spent else 0
+        attempt = (own.retry_attempt or 0) if spent or kept else 0
         scheduled = occurrence_of(fired, data)
         columns: dict[str, Any] = {
             "trigger_state": codes.PAUSED if is_paused(trigger) else codes.WAITING,
@@ -244,32 +269,56 @@ class Reruns:
                 data, fired, scheduled, marks or {}, in_place=in_place, replaced=replaced
             ),
         }
-        if trigger.preferred_node_auto:  # It names the node that has just lost the firing.
+        if own.preferred_node_auto:  # It names the node that has just lost the firing.
             columns |= {"preferred_node": None, "preferred_node_auto": False}
-        columns |= back_in_line(tx, fired, trigger, rerun=True)
+        columns |= back_in_line(tx, fired, own, rerun=True)
         tx.wake_at(columns["next_fire_time"])
         if in_place:
             self._changes.set(key, **columns)
-            return
-        new = self._insert(trigger, fired, columns)
+        else:
+            self._move(trigger, own, fired, recovery_key(fired.entry_id), columns)
+
+    def set_aside(self, trigger: AnyRow, fired: AnyRow) -> AnyRow:
+        """Give a kept job a trigger of its own, as it would be at the end of its run.
+
+        The caller must make that due again, or pause it.
+        """
+        own, key = kept_trigger(trigger, fired.entry_id) or trigger, stand_in_for(key_of(trigger))
+        data = job_data.data_or_nothing(data_of_run(trigger, fired.entry_id)[0])
+        columns = {
+            "trigger_state": codes.COMPLETE,
+            "start_time": min(fired.sched_time, self._tx.now),
+            "end_time": own.end_time,
+            "misfire_instr": codes.IGNORE_MISFIRES,
+            "job_data": job_data.encode_data(_carried(data, in_place=False, replaced=True)),
+        }
+        self._move(trigger, own, fired, key, columns)
+        return lock_triggers(self._tx, [key])[key]
+
+    def _move(
+        self, trigger: AnyRow, own: AnyRow, fired: AnyRow, new: Key, columns: dict[str, Any]
+    ) -> None:
+        """Have a firing's job go on under a new key, with the options of `own`."""
+        tx, key = self._tx, key_of(trigger)
+        if key in self._one_offs:
+            stored = self._changes.of(key).get("job_data", trigger.job_data)
+            stored, columns["job_data"] = share_key(tx, key, stored, new, columns["job_data"])
+            self._changes.set(key, job_data=stored)
+        elif has_fixed_delay(trigger):
+            # It could not have fired before an earlier recovery had ended, so that is dropped.
+            stored = job_data.without_mark(trigger.job_data, job_data.FOLLOWS)
+            self._changes.set(key, job_data=following(stored, [new]))
+        self._insert(own, fired, new, columns)
         outcomes.follow(tx, {new: columns["job_data"]})
         if job_data.is_counted(columns["job_data"]):
             parents.move(tx, key, new)
-        if key in self._one_offs:
-            stored = self._changes.of(key).get("job_data", trigger.job_data)
-            self._changes.set(key, job_data=following(stored, [new]))
-        elif has_fixed_delay(trigger):
-            # It could not have fired before an earlier recovery had ended, so that is dropped.
-            own = job_data.data_or_nothing(trigger.job_data)
-            own.pop(job_data.FOLLOWS, None)
-            self._changes.set(key, job_data=following(job_data.encode_data(own), [new]))
         if job_data.has_mark(columns["job_data"], job_data.AWAITED):
             for row in continuations_of(tx, [key]):
                 parent = {"continues_trigger_name": new.name, "continues_trigger_group": new.group}
                 self._changes.set(key_of(row), **parent)
 
-    def _insert(self, trigger: AnyRow, fired: AnyRow, columns: Mapping[str, Any]) -> Key:
-        tx, key, schedule = self._tx, recovery_key(fired.entry_id), encode_schedule(Once(), 0)
+    def _insert(self, trigger: AnyRow, fired: AnyRow, key: Key, columns: Mapping[str, Any]) -> None:
+        tx, schedule = self._tx, encode_schedule(Once(), 0)
         row = {
             **key_columns(key),
             **job_columns(job_of(trigger)),
@@ -279,12 +328,21 @@ class Reruns:
             # The trigger may have been replaced since, so the fired row is the better witness.
             "priority": fired.priority,
             "execution_group": execution_group_of(tx, fired),
-            "start_time": columns["next_fire_time"],
+            "start_time": columns.get("next_fire_time"),
             **columns,
         }
         tx.insert(tx.tables.triggers, [row])
         tx.insert(tx.tables.simple_triggers, [key_columns(key) | dict(schedule.values)])
-        return key
+
+
+def _carried(data: Mapping[str, Any], *, in_place: bool, replaced: bool) -> dict[str, Any]:
+    """A run's data, without the marks that do not hold for the trigger that runs it again."""
+    dropped = {job_data.RETRIED, job_data.KEPT}
+    if not in_place:
+        dropped |= {job_data.DECLARED, job_data.SUPERSEDED, job_data.FOLLOWS}
+    if replaced:
+        dropped.add(job_data.AWAITED)  # Continuations wait for the replacement.
+    return {name: value for name, value in data.items() if name not in dropped}
 
 
 def _marked(
@@ -306,12 +364,7 @@ def _marked(
         }
     except ValueError:
         return stored
-    data.pop(job_data.RETRIED, None)
-    if not in_place:
-        for mark in (job_data.DECLARED, job_data.SUPERSEDED, job_data.FOLLOWS):
-            data.pop(mark, None)
-    if replaced:
-        data.pop(job_data.AWAITED, None)  # Continuations wait for the replacement.
+    data = _carried(data, in_place=in_place, replaced=replaced)
     cut_off = {**data.get(job_data.CUT_OFF, {}), fired.entry_id: fired.instance_name}
     return job_data.encode_data(
         origin | data | ({**marks, job_data.CUT_OFF: cut_off} if marks else {})

@@ -44,6 +44,7 @@ from quartzite.store.queue.pauses import (
     NO_PAUSE,
     is_paused,
 )
+from quartzite.store.queue.recovery import kept_columns
 from quartzite_core.errors import ConfigurationError
 from quartzite_core.util.iterables import batched
 
@@ -163,7 +164,10 @@ def _resolve_conflict(
     earlier = pending is not None and due is not None and due < old.next_fire_time
     if pending and (on_conflict == "keep" or (on_conflict == "keep_earlier" and not earlier)):
         return receipt(key, "kept", pending, job_data.result_id(old.job_data))
-    return overwrite(tx, old, request.spec, request.starts(tx.now), entry, new)
+    keeps_runs = on_conflict != "replace"
+    return overwrite(
+        tx, old, request.spec, request.starts(tx.now), entry, new, keeps_runs=keeps_runs
+    )
 
 
 def _can_run(trigger: AnyRow) -> bool:
@@ -190,12 +194,16 @@ def overwrite(
     start: datetime | None,
     entry: TriggerEntry,
     anew: TriggerDraft | None = None,
+    *,
+    keeps_runs: bool = False,
 ) -> Enqueued:
     """Save a schedule over a locked trigger's. Every route that does so comes through here.
 
     Its pause, its continuations, its running firings and the columns that we don't know all stay.
     So does its place in a schedule that repeats: see `rescheduled`. Where nothing goes on from
     the old schedule, the draft `anew` is used, if the caller has made it already.
+
+    The new schedule supersedes a running firing's retry or snooze, unless it `keeps_runs`.
     """
     marks = job_data.data_or_nothing(old.job_data)
     same_call = job_data.call_part(marks) == job_data.call_part(
@@ -237,7 +245,8 @@ def overwrite(
             row["job_data"] = following(entry.data, [*map(key_of, running), *followed(marks)])
         # A fired row holds no data, so a run that is cut off is recovered from its trigger's.
         ids = [each.entry_id for each in running]
-        row["job_data"] = job_data.superseding(old.job_data, row["job_data"], ids)
+        kept = kept_columns(old) if keeps_runs and timeline is None else None
+        row["job_data"] = job_data.superseding(old.job_data, row["job_data"], ids, kept)
         if job_data.AWAITED in marks:
             awaited = marks[job_data.AWAITED]
             row["job_data"] = job_data.with_mark(row["job_data"], job_data.AWAITED, awaited)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from quartzite.jobs.firing import ClaimedFiring
 from quartzite.model import codes, job_data
 from quartzite.store.db.batches import AnyRow
-from quartzite.store.db.rows import TriggerChanges
+from quartzite.store.db.rows import TriggerChanges, key_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.lines import CAN_JOIN, NO_LINE, back_in_line, in_line
 from quartzite.store.queue.pauses import is_paused
@@ -27,7 +27,7 @@ def snooze(
 
     If it has fired again since, or must run each occurrence, this one gets a trigger of its own.
     """
-    key, state, attempt = claimed.trigger, row.trigger_state, claimed.attempt
+    key, state, attempt = key_of(row), row.trigger_state, claimed.attempt
     if not latest or (claimed.next is not None and row.misfire_instr == codes.IGNORE_MISFIRES):
         reruns.add(row, fired)
         key, state = recovery_key(claimed.id), codes.COMPLETE

@@ -1,0 +1,224 @@
+"""What becomes of a running job's retry or snooze when a newcomer takes its key."""
+
+import pytest
+
+from quartzite import GroupLimit, JobContext, Once, Retry, Snooze
+from tests.scheduler.support import START, at
+from tests.scheduler.test_key_order import with_sentinel
+from tests.scheduler.test_recovery import crash
+from tests.support.variants import first_on_every_engine, on_one_engine
+
+RETRY = Retry.fixed(2, 10)
+
+
+class Keyed:
+    """A job whose call "old" takes the given steps, one in each run."""
+
+    def __init__(self, scheduler, *steps, key="k", **options):
+        self.runs, steps = [], iter(steps)
+
+        def job(context: JobContext, name):
+            self.runs.append((name, context.attempt, (context.fired_time - START).total_seconds()))
+            if name == "old":
+                next(steps, lambda: None)()
+            return name
+
+        self.job = scheduler.job(job, keep_result=True, **options).using(key=key)
+        self.receipts = {}
+
+    def enqueue(self, name, **options):
+        self.receipts[name] = self.job.using(**options).enqueue(name)
+        return self.receipts[name]
+
+    def newcomer(self, then, on_conflict="keep", name="new", **options):
+        def step():
+            self.enqueue(name, on_conflict=on_conflict, **options)
+            then()
+
+        return step
+
+
+def fail():
+    raise ConnectionError("down")
+
+
+def snooze():
+    raise Snooze(10)
+
+
+@first_on_every_engine(
+    ["on_conflict", "ending", "attempt"],
+    retry=("keep", fail, 1),
+    earlier=("keep_earlier", fail, 1),
+    snooze=("keep", snooze, 0),
+)
+@pytest.mark.parametrize("delay", [0, 60])
+def test_a_kept_job_goes_on(cluster, scheduler, clock, on_conflict, ending, attempt, delay):
+    keyed = Keyed(
+        scheduler,
+        lambda: keyed.newcomer(ending, on_conflict, delay=delay, retry=Retry.none())(),
+        ending,
+    )
+    old = keyed.enqueue("old", retry=RETRY, description="mine")
+    with scheduler:
+        clock.advance(5)
+        assert scheduler.results.get(old).status == "pending"
+        [waiting] = [x for x in scheduler.triggers.list() if x.arguments == {"name": "old"}]
+        assert (waiting.description, waiting.key == old.key) == ("mine", not delay)
+        clock.advance(60)
+    olds = [("old", 0, 0), ("old", attempt, 10), ("old", 2 * attempt, 20)]
+    assert sorted(keyed.runs) == [("new", 0, delay), *olds]
+    assert [scheduler.results.get(x).value for x in keyed.receipts.values()] == ["old", "new"]
+    assert not scheduler.failures.list()
+    assert cluster.rows("triggers") == []
+
+
+@on_one_engine
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_kept_job_runs_out_of_its_own_retries(scheduler, clock, pauses):
+    def last():
+        keyed.newcomer(fail, delay=60, retry=Retry.fixed(9, 1))()
+
+    keyed = Keyed(scheduler, fail, fail, last, pause_when_exhausted=pauses)
+    old = keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance(100)
+        assert keyed.runs == [("old", 0, 0), ("old", 1, 10), ("old", 2, 20), ("new", 0, 80)]
+        if not pauses:
+            assert scheduler.failures.retry() == 1
+        else:
+            assert scheduler.triggers.resume("k") == 1
+        clock.advance()
+    assert scheduler.results.get(old).value == "old"
+
+
+@on_one_engine
+@pytest.mark.parametrize("ending", [fail, snooze])
+def test_a_kept_job_keeps_its_end(scheduler, clock, ending):
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(ending, delay=60)(), ending, retry=RETRY)
+    scheduler.schedule("job", Once(), name="k", end=at(seconds=15), arguments={"name": "old"})
+    with scheduler:
+        clock.advance(100)
+    assert [run[::2] for run in keyed.runs] == [("old", 0), ("old", 10), ("new", 60)]
+    assert [each.arguments for each in scheduler.failures.list()] == [{"name": "old"}]
+
+
+@first_on_every_engine(["ending"], snooze=[snooze], retry=[fail])
+def test_a_replaced_job_ends_as_a_kept_failure(scheduler, clock, ending):
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(ending, "replace")())
+    old = keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance(60)
+    assert keyed.runs == [("old", 0, 0), ("new", 0, 0)]
+    assert scheduler.results.get(old).status == "failed"
+    assert [each.arguments for each in scheduler.failures.list()] == [{"name": "old"}]
+
+
+@on_one_engine
+def test_a_job_that_is_rescheduled_and_snoozes_has_not_failed(scheduler, clock):
+    def step():
+        scheduler.triggers.reschedule("k", Once(), start=at(seconds=30))
+        snooze()
+
+    keyed = Keyed(scheduler, step)
+    keyed.enqueue("old")
+    with scheduler:
+        clock.advance(60)
+    assert keyed.runs == [("old", 0, 0), ("old", 0, 30)]
+    assert not scheduler.failures.list()
+
+
+@on_one_engine
+def test_replacing_the_newcomer_leaves_the_kept_job_alone(scheduler, clock):
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(keyed.newcomer(fail, "replace", "newer"))())
+    keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance(60)
+    assert keyed.runs == [("old", 0, 0), ("newer", 0, 0), ("old", 1, 10)]
+
+
+@on_one_engine
+@pytest.mark.parametrize("when", ["during the run", "afterwards"])
+@pytest.mark.parametrize("key", ["k", "ü" * 60], ids=["short", "long"])
+def test_a_kept_job_gets_its_key_back_from_a_cancelled_newcomer(scheduler, clock, when, key):
+    def step():
+        if when == "during the run":
+            scheduler.cancel(keyed.receipts["new"])
+        fail()
+
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(step, delay=60)(), key=key)
+    old = keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance(5)
+        scheduler.cancel(keyed.receipts["new"])
+        third = keyed.enqueue("third", on_conflict="keep")
+        assert (third.status, third.id) == ("kept", old.id)
+        clock.advance(100)
+    assert keyed.runs == [("old", 0, 0), ("old", 1, 10)]
+
+
+@on_one_engine
+def test_a_keys_pause_covers_the_kept_job(scheduler, clock):
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(fail, delay=30)())
+    keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance(5)
+        scheduler.triggers.pause("k")
+        clock.advance(35)
+        scheduler.triggers.resume("k")
+        clock.advance()
+    assert keyed.runs == [("old", 0, 0), ("old", 1, 40), ("new", 0, 40)]
+
+
+@first_on_every_engine(["ending", "attempt"], retry=(fail, 1), snooze=(snooze, 0))
+def test_an_ordered_group_waits_for_a_kept_job(cluster, clock, ending, attempt):
+    scheduler = cluster.node(limits={"g": GroupLimit(1, "cluster", ordered=True)})
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(ending)(), execution_group="g")
+    keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance(60)
+    assert keyed.runs == [("old", 0, 0), ("old", attempt, 10), ("new", 0, 10)]
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+@pytest.mark.parametrize("first", ["old", "new"])
+def test_a_kept_jobs_retry_never_overlaps_the_newcomer(cluster, clock, gate, first, crashes):
+    scheduler = cluster.node()
+
+    @scheduler.job
+    def job(context: JobContext, name):
+        if name == "old" and not context.attempt:
+            if not crashes:
+                newcomer.enqueue("new")
+            fail()
+        gate.wait(name)
+
+    delay = 15 if first == "old" else 5
+    newcomer = job.using(key="k", on_conflict="keep", delay=delay, retry=Retry.none())
+    job.using(key="k", retry=RETRY).enqueue("old")
+    if crashes:
+        for _, step in zip(crash(cluster, scheduler, "k"), (newcomer.enqueue, id), strict=True):
+            step("new")
+    with scheduler:
+        clock.advance()
+        clock.jump(min(delay, 10))
+        assert gate.arrival() == first
+        clock.jump(5)
+        with_sentinel(scheduler, clock, gate)
+        assert len(scheduler.firings.list(job=job)) == 1
+        gate.open()
+        clock.advance()
+    assert gate.seen == [first, "sentinel", *{"old", "new"} - {first}]
+
+
+def test_a_recovery_that_waits_for_its_retry_gets_the_key_back(cluster, scheduler, clock):
+    keyed = Keyed(scheduler, fail)
+    old = keyed.enqueue("old", retry=RETRY)
+    for _, step in zip(crash(cluster, scheduler, "k"), (keyed.newcomer(list), list), strict=True):
+        step()
+    with scheduler:
+        clock.advance(5)
+        assert [each.key for each in scheduler.triggers.list()] == [old.key]
+        clock.advance(5)
+    assert keyed.runs == [("old", 0, 0), ("new", 0, 0), ("old", 1, 10)]
+    assert scheduler.results.get(old).value == "old"
