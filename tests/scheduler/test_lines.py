@@ -339,6 +339,32 @@ def test_an_ordered_group_stops_waiting_for_a_retry_that_no_longer_comes_first(c
         eventually(lambda: ran == [0, 1])
 
 
+@first_on_every_engine(
+    ["change", "saved_again"],
+    higher=({"priority": 9}, False),
+    lower=({"priority": 1}, False),
+    queue=({"queue": "other"}, False),
+    saved_again=({"priority": 1}, True),
+)
+def test_a_retry_stays_first_whatever_its_priority_and_queue(cluster, clock, change, saved_again):
+    scheduler, ran = cluster.node(limits=ORDERED), []
+    job = register([scheduler], lambda tenant, n: ran.append(n) or 1 / n, retry=Retry.fixed(1, 90))
+    first = job.using(key="first", at=clock.now(), on_conflict="replace")
+    first.enqueue("a", 0)
+    job.using(delay=1).enqueue("a", 1)
+    with scheduler:
+        clock.advance(10)
+        if saved_again:
+            first.using(**change).enqueue("a", 0)
+        else:
+            scheduler.triggers.update("first", **change)
+        job.using(priority=10).enqueue("a", 2)
+        clock.advance(70)
+        assert ran == [0]
+        clock.advance(10)
+    assert ran == [0, 0, 2, 1]
+
+
 def test_a_change_that_leaves_a_trigger_in_its_line_keeps_its_place(cluster, clock):
     scheduler, ran = cluster.node(limits=ORDERED), []
     job = register([scheduler], lambda tenant, n: ran.append(n) or 1 / n, retry=Retry.fixed(1, 90))

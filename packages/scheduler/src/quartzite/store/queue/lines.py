@@ -99,11 +99,17 @@ def in_line(row: AnyRow) -> bool:
 
 
 def loses_place(row: AnyRow, changed: Mapping[str, Any]) -> bool:
-    """The trigger waits in line, and these columns change which line, or its place in that."""
-    return in_line(row) and any(
-        name in changed and changed[name] != getattr(row, name)
-        for name in ("execution_group", "py_queue", "priority", "next_fire_time")
-    )
+    """The trigger waits in line, and these columns change which line, or its place in that.
+
+    One that has come back to the front stays there, whatever its priority and queue. If its line
+    is that of its old queue, the next claim that reads it puts it back in its lane.
+    """
+    if not in_line(row):
+        return False
+    names = ["execution_group", "next_fire_time"]
+    if not goes_first(row.py_rank or 0):
+        names += ["py_queue", "priority"]
+    return any(name in changed and changed[name] != getattr(row, name) for name in names)
 
 
 def leaving_columns(row: AnyRow) -> dict[str, Any]:
