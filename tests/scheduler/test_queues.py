@@ -10,6 +10,7 @@ from quartzite import (
     ConflictError,
     Cron,
     Every,
+    GroupLimit,
     History,
     JobContext,
     Once,
@@ -243,6 +244,29 @@ def test_health_names_the_due_work_that_only_a_node_in_standby_serves(cluster, c
         assert "default (a trigger of job is pinned to the node video), video." in check_named(
             health, "queues"
         )
+
+
+@pytest.mark.parametrize("older", [0, 60], ids=["alone", "behind a backlog"])
+def test_health_names_the_unserved_work_that_waits_in_line(cluster, clock, older):
+    limits = {"*": GroupLimit(rate="1/h")}
+    web, video = cluster.node(queues=["default"], limits=limits), cluster.node(limits=limits)
+    job = [node.job(lambda: None, name="job") for node in (web, video)][-1]
+    only_there = video.job(lambda: None, name="only_there")
+    with web:
+        with video:
+            for group in "ab":
+                job.using(execution_group=group).enqueue_many([{}] * older)
+            clock.advance(1)
+            job.using(queue="video", execution_group="c").enqueue_many([{}] * 3)
+            only_there.using(execution_group="d").enqueue_many([{}] * 3)
+            clock.advance("2m")
+            assert web.cluster_health().status == "healthy"
+            web.standby()  # Or a claim might put the triggers back in their lanes.
+        assert {row.trigger_state for row in cluster.rows("triggers")} == {"BLOCKED"}
+
+        health = web.cluster_health()
+    assert check_named(health, "queues").startswith("no active node serves the due work in video.")
+    assert check_named(health, "unknown jobs").startswith("no live node has the code of only_there")
 
 
 def test_a_trigger_is_parked_if_it_fits_only_a_node_of_another_queue(cluster, clock):

@@ -22,6 +22,7 @@ from quartzite.model.settings import Duration, Settings, positive_duration
 from quartzite.rules import describe_duration
 from quartzite.rules.text import counted
 from quartzite.runner.node import Node
+from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.manager import TransactionManager
 from quartzite.store.db.rows import job_of
 from quartzite.store.db.transaction import Transaction
@@ -234,14 +235,18 @@ def _check_unserved(tx: Transaction, living: Collection[str]) -> Iterator[Health
     if len(nodes) < len(living):
         return  # A node of an earlier release may run anything.
     known = {code for manifest in nodes.values() for code in manifest}
-    if jobs := stuck.unknown_jobs(tx, known, _overdue_from(tx), _MOST_NAMED + 1):
+    in_lines = stuck.due_in_lines(tx, _overdue_from(tx))
+    codes = parking.code_names(tx, map(job_of, in_lines))
+    unknown = {job for job, code in codes.items() if code not in known}
+    unknown.update(stuck.unknown_jobs(tx, known, _overdue_from(tx), _MOST_NAMED + 1))
+    if jobs := sorted(unknown):
         yield HealthCheck(
             "unknown jobs",
             "degraded",
             f"no live node has the code of {_named(jobs)}. Start one that has, or delete a job "
             "that is gone for good",
         )
-    if queues := sorted(set(_unserved_queues(tx, nodes, known))):
+    if queues := sorted(set(_unserved_queues(tx, nodes, known, in_lines))):
         yield HealthCheck(
             "queues",
             "degraded",
@@ -251,13 +256,16 @@ def _check_unserved(tx: Transaction, living: Collection[str]) -> Iterator[Health
 
 
 def _unserved_queues(
-    tx: Transaction, nodes: Mapping[str, Manifest], known: Collection[str]
+    tx: Transaction,
+    nodes: Mapping[str, Manifest],
+    known: Collection[str],
+    in_lines: Sequence[AnyRow],
 ) -> Iterator[str]:
     # If every node is in standby, another check says so, and this one tells what else is amiss.
     active = {node: each for node, each in nodes.items() if not each.standby} or nodes
     if all(manifest.queues is None for manifest in active.values()):
         return
-    heads = stuck.due_heads(tx, _overdue_from(tx))
+    heads = [*stuck.due_heads(tx, _overdue_from(tx)), *in_lines]
     codes = parking.code_names(tx, map(job_of, heads))
     for head in heads:
         queue, code, pin = head.py_queue, codes.get(job_of(head), ""), head.preferred_node

@@ -3,21 +3,29 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from sqlalchemy import String, exists, literal_column, or_, select
+from sqlalchemy import String, bindparam, exists, literal_column, or_, select
 
 from quartzite.model import codes
 from quartzite.model.keys import Key
 from quartzite.store.db.batches import JOB, AnyRow
 from quartzite.store.db.rows import job_of, key_of
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.due import Claimant, Span, in_lane
+from quartzite.store.queue.due import Claimant, DueFilter, Span, in_lane
 from quartzite.store.queue.lanes import list_lanes
 from quartzite.store.queue.pauses import RETRIES_EXHAUSTED
 from quartzite_core.dialect.runtime import RowLock
 
+_HEAD_COLUMNS = (*JOB, "py_queue", "preferred_node")
+_READ_AT_ONCE = 50
+_MOST_READS = 100
+
+
+def _every_queue(tx: Transaction) -> DueFilter:
+    return replace(Claimant("", {}, str).filter(tx), queues=None)
+
 
 def unknown_jobs(tx: Transaction, known: Collection[str], due_before: int, most: int) -> list[Key]:
-    """Jobs with an overdue trigger, whose code is not among the `known` names."""
+    """Jobs with an overdue trigger in a lane, whose code is not among the `known` names."""
     jobs, triggers = tx.tables.job_details, tx.tables.triggers
     j, t = jobs.c, triggers.c
     overdue = exists().where(
@@ -33,13 +41,38 @@ def unknown_jobs(tx: Transaction, known: Collection[str], due_before: int, most:
 
 def due_heads(tx: Transaction, due_by: int) -> list[AnyRow]:
     """The first trigger of each lane, if it was due by then. What no node takes ends up there."""
-    where, span = replace(Claimant("", {}, str).filter(tx), queues=None), Span(1, due_by)
-    columns = [tx.tables.triggers.c[name] for name in (*JOB, "py_queue", "preferred_node")]
+    where, span = _every_queue(tx), Span(1, due_by)
+    columns = [tx.tables.triggers.c[name] for name in _HEAD_COLUMNS]
     heads: list[AnyRow] = []
     for lane in list_lanes(tx, where, span):
         query = in_lane(where, lane.reach, *columns).params(lane.parameters | span._asdict())
         heads += tx.rows(query, RowLock.READ_PAST, most=1)
     return heads
+
+
+def due_in_lines(tx: Transaction, due_by: int) -> list[AnyRow]:
+    """The oldest triggers that wait in line, and the first of each line, if due by then.
+
+    What no node takes ends up among those. Each read is one short range of an index. Where there
+    are too many lines to visit all, such work is found once it is the oldest.
+    """
+    t = tx.tables.triggers.c
+    query = select(*(t[name] for name in (*_HEAD_COLUMNS, "py_line", "next_fire_time")))
+    query = query.where(_every_queue(tx).in_state(codes.BLOCKED))
+    oldest = query.where(t.py_line.is_not(None), t.next_fire_time.between(1, due_by))
+    found = [*tx.rows(oldest.order_by(t.next_fire_time), RowLock.READ_PAST, most=_READ_AT_ONCE)]
+    if len(found) < _READ_AT_ONCE:
+        return found
+    fronts = query.where(t.py_line > bindparam("after"))
+    fronts, after = fronts.order_by(t.py_line, t.py_rank, t.next_fire_time, t.trigger_name), -1
+    for _ in range(_MOST_READS):
+        rows = tx.rows(fronts.params(after=after), RowLock.READ_PAST, most=_READ_AT_ONCE)
+        found += [row for row in rows if 0 < (row.next_fire_time or 0) <= due_by]
+        if len(rows) < _READ_AT_ONCE:
+            break
+        # A line that began part of the way through this read gets a read of its own.
+        after = rows[-1].py_line - (rows[-1].py_line != rows[0].py_line)
+    return found
 
 
 def exhausted_schedules(tx: Transaction, most: int) -> list[Key]:
