@@ -1,7 +1,9 @@
 """A loopback TCP proxy in front of a test's PostgreSQL server, which fails as networks do."""
 
+import ctypes
 import re
 import socket
+import struct
 import threading
 from contextlib import contextmanager, suppress
 
@@ -12,6 +14,8 @@ from sqlalchemy import make_url
 _COMMIT_ANSWER = re.compile(
     rb"C\0\0\0.(COMMIT|SELECT|INSERT|UPDATE|DELETE)[ \d]*\0.*Z\0\0\0\x05I\Z", re.DOTALL
 )
+_SYNC = b"S\0\0\0\x04"
+_SO_ATTACH_FILTER = 26
 
 
 class _Link:
@@ -39,6 +43,8 @@ class Proxy:
         self._passable.set()
         self._at_commit, self._holding = None, b""
         self.commit_answer_lost = threading.Event()
+        self._before_sync = None
+        self.sync_lost = threading.Event()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def drop(self):
@@ -59,6 +65,16 @@ class Proxy:
             for link in self._links:
                 link.swallowing = True
 
+    def partition(self):
+        """A black hole in which not even the server's keepalives get an answer. Linux only."""
+        drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))  # BPF's "ret #0"
+        program = struct.pack("HP", 1, ctypes.addressof(drop_all))
+        with self._lock:
+            self.black_hole()
+            for link in self._links:
+                with suppress(OSError):  # It has been closed.
+                    link.server.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+
     def heal(self):
         """Let new connections through. Those in the black hole stay dead, and nobody is told."""
         self._passable.set()
@@ -68,6 +84,11 @@ class Proxy:
         self._holding = holding
         self.commit_answer_lost.clear()
         self._at_commit = fault
+
+    def black_hole_before_sync(self, holding):
+        """The server runs the next statement with these bytes, and never hears that it is over."""
+        self.sync_lost.clear()
+        self._before_sync = holding
 
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)
@@ -98,10 +119,24 @@ class Proxy:
         with suppress(OSError):
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
-                if not link.swallowing and not (source is link.server and self._loses(data)):
+                if link.swallowing:
+                    continue
+                if source is link.client and self._loses_sync(data):
+                    target.sendall(data.removesuffix(_SYNC))
+                    self.sync_lost.set()
+                elif source is link.client or not self._loses(data):
                     target.sendall(data)
         if not link.swallowing:
             link.cut()
+
+    def _loses_sync(self, request):
+        with self._lock:
+            armed = self._before_sync is not None and self._before_sync in request
+            if not armed or not request.endswith(_SYNC):
+                return False
+            self._before_sync = None
+            self.black_hole()
+            return True
 
     def _loses(self, answer):
         with self._lock:

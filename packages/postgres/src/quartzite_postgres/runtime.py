@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import (
@@ -27,6 +27,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, insert
 from sqlalchemy.exc import DBAPIError
 
 from quartzite_core.dialect.runtime import ErrorKind, Runtime, Subscription, TransactionOptions
+from quartzite_postgres import owners
 from quartzite_postgres.subscriptions import Psycopg2Subscription, PsycopgSubscription
 
 # These SQLSTATE classes and codes are from appendix A of the PostgreSQL manual.
@@ -51,9 +52,15 @@ _SET_TIMEOUT_IF_NONE = text(
     "WHERE current_setting('statement_timeout') = '0'"
 )
 # A store with no timeout may get a connection that another store has set one on.
-_RESET_IDLE = (
-    ", set_config('idle_in_transaction_session_timeout', NULL, false)"
-    ", set_config('tcp_user_timeout', NULL, false)"
+_RESET_IDLE = "".join(
+    f", set_config('{name}', NULL, false)"
+    for name in (
+        "idle_in_transaction_session_timeout",
+        "tcp_user_timeout",
+        "tcp_keepalives_idle",
+        "tcp_keepalives_interval",
+        "tcp_keepalives_count",
+    )
 )
 _NOTIFY = text("SELECT pg_notify(:channel, :payload)")
 
@@ -88,7 +95,7 @@ class _DirectSession:
         )
 
 
-@cache
+@lru_cache(4096)
 def _settings(options: TransactionOptions, *, local: bool) -> str:
     """Return one statement that applies the settings. Local ones cannot leak through a pooler."""
     settings = dict.fromkeys(_NON_INDEX_PLANS, "off" if options.by_index else "on") | {"jit": "off"}
@@ -97,6 +104,11 @@ def _settings(options: TransactionOptions, *, local: bool) -> str:
         idle = math.ceil(options.idle_timeout * 1000)
         settings["idle_in_transaction_session_timeout"] = str(idle)
         settings["tcp_user_timeout"] = str(idle)  # for a client that stops reading mid-answer
+        if not local:
+            # Only keepalives notice a client that vanishes halfway through sending a statement.
+            settings["tcp_keepalives_idle"] = str(math.ceil(options.idle_timeout / 2))
+            settings["tcp_keepalives_interval"] = str(math.ceil(options.idle_timeout / 6))
+            settings["tcp_keepalives_count"] = "3"
     if not local:
         settings["default_transaction_isolation"] = "read committed"
         settings["plan_cache_mode"] = f"force_{'generic' if options.by_index else 'custom'}_plan"
@@ -105,6 +117,8 @@ def _settings(options: TransactionOptions, *, local: bool) -> str:
         "CASE WHEN current_setting('enable_incremental_sort', true) <> '' THEN "
         f"set_config('enable_incremental_sort', '{settings['enable_sort']}', {local}) END"
     )
+    if options.owner is not None:
+        calls.append(owners.marking(options.owner, local=local))
     return f"SELECT {', '.join(calls)}"
 
 
@@ -171,6 +185,7 @@ class PostgresRuntime(Runtime):
         settings = _settings(options, local=False) + ("" if options.idle_timeout else _RESET_IDLE)
         session.autocommits = None
         if session.settings != settings:
+            session.settings = None  # A failure does not roll the owner's mark back.
             raw.autocommit = True
             with connection.begin():
                 connection.exec_driver_sql(settings)
@@ -222,6 +237,11 @@ class PostgresRuntime(Runtime):
         if not driver_connection.closed:
             with _socket_of(driver_connection) as duplicate:
                 duplicate.shutdown(socket.SHUT_RDWR)
+
+    def end_stalled_sessions(
+        self, connection: Connection, owner: str, table: Table, seconds: float
+    ) -> int:
+        return owners.end_stalled(connection, owner, table, seconds)
 
     def classify(self, error: DBAPIError) -> ErrorKind:
         code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None) or ""

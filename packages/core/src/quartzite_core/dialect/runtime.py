@@ -65,6 +65,8 @@ class TransactionOptions(NamedTuple):
     """The work needs no transaction around it, so it may autocommit to save round trips."""
     idempotent: bool = False
     """The work can safely be repeated if the connection is lost before the commit is confirmed."""
+    owner: str | None = None
+    """Whom the session works for, so that `end_stalled_sessions` can find it."""
 
 
 class Subscription(Protocol):
@@ -144,6 +146,15 @@ class Runtime(ABC):
     @abstractmethod
     def abort(self, driver_connection: Any) -> None:
         """Make the running statement fail. Another thread calls this, and it must not block."""
+
+    def end_stalled_sessions(
+        self, connection: Connection, owner: str, table: Table, seconds: float
+    ) -> int:
+        """End an owner's sessions that lock rows in a table's schema, and count them.
+
+        This is for those that `idle_timeout` misses. They must have waited so long for the client.
+        """
+        return 0
 
     @abstractmethod
     def classify(self, error: DBAPIError) -> ErrorKind: ...

@@ -103,6 +103,7 @@ class HealthChecker:
                 *first(tx),
                 HealthCheck("store", "healthy", "answers"),
                 *([] if late is None else [_check_backlog(tx.now, oldest, late)]),
+                *_check_takeovers(tx),
                 *_check_stuck(tx),
                 *_check_jobs(tx, required, self._first_checks),
             )
@@ -205,6 +206,20 @@ def _check_cluster(tx: Transaction, node: str | None) -> Iterator[HealthCheck]:
         yield HealthCheck("check-in", "degraded", f"overdue: {', '.join(late)}")
     else:
         yield HealthCheck("check-in", "healthy", "none is overdue")
+
+
+def _check_takeovers(tx: Transaction) -> Iterator[HealthCheck]:
+    """A live node has had a second check-in window in which to take these over."""
+    nodes = listings.nodes(tx, tx.settings)
+    window = timedelta(seconds=tx.settings.check_in_window)
+    late = [
+        f"{each.id} ({_ago(each.silent_for)})"
+        for each in nodes
+        if each.state == "failed" and each.silent_for > 2 * window + each.check_in_interval
+    ]
+    if late and any(each.state != "failed" for each in nodes):
+        advice = "An open transaction may hold their rows. See the other nodes' logs"
+        yield HealthCheck("takeover", "degraded", f"not yet taken over: {_some(late)}. {advice}")
 
 
 def _check_backlog(now: int, oldest: tuple[int, Key] | None, overdue: timedelta) -> HealthCheck:

@@ -10,6 +10,7 @@ from functools import partial
 from quartzite.jobs.firing import RunningFiring
 from quartzite.model.errors import StoreError, is_refusal
 from quartzite.model.keys import Key
+from quartzite.rules.text import counted
 from quartzite.runner.deployment import Deployment
 from quartzite.runner.dispatcher import Dispatcher
 from quartzite.runner.loop import BackgroundLoop
@@ -83,6 +84,8 @@ class Maintenance:
             _Task("Cleaning history up", self._clean_up),
         ]
         self._silence = 0
+        self._warned: dict[str, set[str]] = {}
+        """What has been logged about each takeover that is not complete."""
         self._next_clean_up = _CLEAN_UP_INTERVAL
         self._written_progress: dict[RunningFiring, tuple[int, str | None]] = {}
         self._undeletable: set[Key] = set()
@@ -97,6 +100,8 @@ class Maintenance:
 
     def note_nodes(self, nodes: frozenset[str]) -> None:
         if nodes != self._nodes:
+            for node in self._nodes - nodes:
+                self._warned.pop(node, None)
             self._nodes, self._reviewing.due = nodes, 0.0
             self.loop.wake()
 
@@ -158,11 +163,33 @@ class Maintenance:
         def take_over(only: Sequence[str] | None) -> None:
             transactions.write(lambda tx: cluster.take_over(tx, peer, settings, silence, only))
 
+        self._end_stalled_sessions(peer)
         try:
             take_over(None)
-        except RowHeldError:
+        except RowHeldError as error:
+            self._warn_once(peer, "The takeover of the failed node %s is held up. %s", error)
             fired = transactions.read(partial(cluster.firings_of, node=peer))
             except_held([row.entry_id for row in fired], take_over)
+        else:
+            self._warned.pop(peer, None)
+
+    def _end_stalled_sessions(self, peer: str) -> None:
+        """They may hold any lock: one that the takeover needs, or one that would outlast it."""
+        try:
+            ended = self._transactions.read(partial(cluster.end_stalled_sessions, peer=peer))
+        except StoreError as error:
+            if not is_refusal(error):
+                raise
+            self._warn_once(peer, "The sessions of the failed node %s cannot be ended. %s", error)
+        else:
+            if ended:
+                sessions = counted(ended, "stalled session")
+                logger.warning("Ended %s of the failed node %s", sessions, peer)
+
+    def _warn_once(self, peer: str, message: str, error: StoreError) -> None:
+        if message not in (warned := self._warned.setdefault(peer, set())):
+            warned.add(message)
+            logger.warning(message, peer, error)
 
     def sweep(self) -> float:
         """While the search for lost parents has pages left, the next sweep comes sooner."""

@@ -49,6 +49,7 @@ class Node:
             turns=connections.work_turns,
             idle_timeout=max(1.0, settings.check_in_window),
             connection_cache=None,
+            node=lambda: state.node,
         )
         claims = queue.on(replace(transactions, connection_cache=connections.claim_cache))
         completions = queue.on(replace(transactions, connection_cache=connections.completion_cache))

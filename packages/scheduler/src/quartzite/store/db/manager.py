@@ -65,6 +65,8 @@ class TransactionManager:
     """The tables that the work uses, besides the history's."""
     turns: Turns | None = None
     """Where to wait, if the engine's pool is one that nodes share."""
+    node: Callable[[], str] | None = None
+    """Tells which node the work is for. A node may take another id while it runs."""
 
     @property
     def scheduler(self) -> str:
@@ -96,7 +98,7 @@ class TransactionManager:
 
     def _options(self, write: bool, **kind: bool) -> TransactionOptions:
         timeout = self.timeout or None
-        return TransactionOptions(write, timeout, self.idle_timeout or timeout, **kind)
+        return TransactionOptions(write, timeout, self.idle_timeout or timeout, owner=None, **kind)
 
     @cached_property
     def _write_options(self) -> dict[tuple[bool, bool], TransactionOptions]:
@@ -223,7 +225,9 @@ class TransactionManager:
         engine = store.engine_on(store.pools.new()) if write else store.side_engine
         timeout = self.brief.timeout if write else self.timeout
         try:
-            own = replace(self, engine=engine, timeout=timeout, turns=None, connection_cache=None)
+            own = replace(
+                self, engine=engine, timeout=timeout, turns=None, connection_cache=None, node=None
+            )
             options = TransactionOptions(write, timeout or None, self.timeout or None)
             return own._attempts(work, options)
         finally:
@@ -233,6 +237,8 @@ class TransactionManager:
     def _attempts(
         self, work: Work[Returned], options: TransactionOptions, *, looks_again: bool = True
     ) -> Returned:
+        if self.node is not None:
+            options = options._replace(owner=self.store.session_owner(self.scheduler, self.node()))
         retries = 0
         while True:
             try:

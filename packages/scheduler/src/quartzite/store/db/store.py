@@ -164,6 +164,10 @@ class Store(Installation):
         """
         return _channel(scheduler)
 
+    def session_owner(self, scheduler: str, node: str) -> str:
+        """The name under which a node's peers find its sessions."""
+        return repr((self.address.prefix, scheduler, node))
+
     def close(self) -> None:
         self.pools.close()
         if self.runtime.embedded:

@@ -27,6 +27,7 @@ logger = logging.getLogger("quartzite")
 
 TICKS_PER_MILLISECOND = TICKS_PER_SECOND // 1000
 _UNCLUSTERED = "NON_CLUSTERED"  # Quartz.NET's default node id.
+_STALLED_AFTER = 1.0
 
 
 class Membership(Enum):
@@ -160,6 +161,16 @@ def _vanished_query(tx: Transaction) -> AnySelect:
     fired, nodes = tx.tables.fired_triggers, tx.tables.scheduler_state
     checked_in = exists().where(tx.where(nodes, instance_name=fired.c.instance_name))
     return select(fired.c.instance_name, fired.c.entry_id).where(tx.where(fired), ~checked_in)
+
+
+def end_stalled_sessions(tx: Transaction, peer: str) -> int:
+    """Free the locks of a peer that has just been found failed, and count the sessions ended.
+
+    A session that has only just begun to wait is spared, since the peer may be back.
+    """
+    seconds = min(_STALLED_AFTER, tx.settings.check_in_tolerance.total_seconds() / 2)
+    owner, table = tx.store.session_owner(tx.scheduler, peer), tx.tables.fired_triggers
+    return tx.store.runtime.end_stalled_sessions(tx.connection, owner, table, seconds)
 
 
 def take_over(
