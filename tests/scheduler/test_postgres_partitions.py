@@ -42,8 +42,10 @@ def cut_off_before_sync(cluster, url, job_run):
                 between.black_hole_before_sync(holding=b'"run_count"')
             job_run.append(1)
 
-        node.job(job, name="job").enqueue()
+        elsewhere = cluster.node(clock=Clock()).job(job, name="job")
+        node.job(job, name="job")
         node.start()
+        elsewhere.enqueue()  # Only now, or the cut could strike while the node is starting.
         eventually(between.sync_lost.is_set)
         eventually(lambda: cluster.database.rows(WRITERS) == [("active", "ClientRead")])
         try:
@@ -113,8 +115,9 @@ def test_only_the_failed_nodes_own_session_is_ended(cluster):
             stack.enter_context(closing(SqlStore(url, **options)))
             for options in ({}, {"prefix": "other_"}, {"schema": "other"})
         )
-        other_schema.ensure_schema()
-        cluster.database.execute("CREATE TABLE other_fired_triggers (LIKE qrtz_fired_triggers)")
+        cluster.database.execute("CREATE SCHEMA other")
+        for table in ("other_fired_triggers", "other.qrtz_fired_triggers"):
+            cluster.database.execute(f"CREATE TABLE {table} (LIKE qrtz_fired_triggers)")
         spared = [
             locking(stack, ours, "quartzite", None),
             locking(stack, ours, "quartzite", "living"),

@@ -8,6 +8,7 @@ The mark is a shared advisory lock. Every role can see it, and it makes nobody w
 """
 
 import hashlib
+from functools import lru_cache
 
 from sqlalchemy import Connection, Table, text
 
@@ -38,6 +39,7 @@ _END_STALLED = text(
 )
 
 
+@lru_cache(1024)
 def _key(owner: str) -> int:
     return int.from_bytes(hashlib.sha256(f"quartzite {owner}".encode()).digest()[:8]) >> 1
 

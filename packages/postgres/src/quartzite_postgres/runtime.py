@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from sqlalchemy import (
@@ -78,6 +78,7 @@ class _DirectSession:
 
     selector: selectors.BaseSelector
     settings: str | None = None
+    mark: str | None = None
     autocommits: TransactionOptions | None = None
     """The options of its last use, if that needed no transaction."""
     used_at: float = 0.0
@@ -95,9 +96,9 @@ class _DirectSession:
         )
 
 
-@lru_cache(4096)
+@cache
 def _settings(options: TransactionOptions, *, local: bool) -> str:
-    """Return one statement that applies the settings. Local ones cannot leak through a pooler."""
+    """Return the calls that apply the settings. Local ones cannot leak through a pooler."""
     settings = dict.fromkeys(_NON_INDEX_PLANS, "off" if options.by_index else "on") | {"jit": "off"}
     settings["statement_timeout"] = str(math.ceil((options.timeout or 0) * 1000))
     if options.idle_timeout:
@@ -117,9 +118,11 @@ def _settings(options: TransactionOptions, *, local: bool) -> str:
         "CASE WHEN current_setting('enable_incremental_sort', true) <> '' THEN "
         f"set_config('enable_incremental_sort', '{settings['enable_sort']}', {local}) END"
     )
-    if options.owner is not None:
-        calls.append(owners.marking(options.owner, local=local))
-    return f"SELECT {', '.join(calls)}"
+    return ", ".join(calls)
+
+
+def _select(connection: Connection, *calls: str | None) -> None:
+    connection.exec_driver_sql(f"SELECT {', '.join(filter(None, calls))}")
 
 
 @lru_cache(256)
@@ -175,21 +178,26 @@ class PostgresRuntime(Runtime):
     @contextmanager
     def transaction(self, connection: Connection, options: TransactionOptions) -> Iterator[bool]:
         session: _DirectSession | None = connection.info.get(_SESSION)
+        local = session is None
+        settings = _settings(
+            options._replace(owner=None) if options.owner else options, local=local
+        )
+        mark = options.owner and owners.marking(options.owner, local=local)
         if session is None:
             connection.execution_options(isolation_level="READ COMMITTED")
             with connection.begin():
-                connection.exec_driver_sql(_settings(options, local=True))
+                _select(connection, settings, mark)
                 yield False
             return
         raw: Any = connection.connection.driver_connection
-        settings = _settings(options, local=False) + ("" if options.idle_timeout else _RESET_IDLE)
+        settings += "" if options.idle_timeout else _RESET_IDLE
         session.autocommits = None
-        if session.settings != settings:
-            session.settings = None  # A failure does not roll the owner's mark back.
+        if session.settings != settings or (mark and session.mark != mark):
+            session.mark = None  # A failure does not roll a new mark back.
             raw.autocommit = True
             with connection.begin():
-                connection.exec_driver_sql(settings)
-            session.settings = settings
+                _select(connection, None if session.settings == settings else settings, mark)
+            session.settings, session.mark = settings, mark
         autocommit = session.may_autocommit(options)
         if raw.autocommit != autocommit:
             raw.autocommit = autocommit

@@ -66,7 +66,10 @@ class TransactionOptions(NamedTuple):
     idempotent: bool = False
     """The work can safely be repeated if the connection is lost before the commit is confirmed."""
     owner: str | None = None
-    """Whom the session works for, so that `end_stalled_sessions` can find it."""
+    """Whom the session works for, so that `end_stalled_sessions` can find it.
+
+    Work with an owner must not share a pool with work that has none.
+    """
 
 
 class Subscription(Protocol):

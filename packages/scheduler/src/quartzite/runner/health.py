@@ -80,7 +80,7 @@ class HealthChecker:
 
     def of_node(self, node: Node | None, standby: str, overdue: Duration | None) -> Health:
         checks = _check_node(node, self._settings, choose(standby, STATUSES, "health status"))
-        return Health((*checks, *self._ask_store(overdue, lambda _: ())))
+        return Health((*checks, *self._ask_store(overdue, _check_takeovers)))
 
     def of_cluster(self, node: str | None, overdue: Duration | None) -> Health:
         checks = self._ask_store(overdue, partial(_check_cluster, node=node))
@@ -103,7 +103,6 @@ class HealthChecker:
                 *first(tx),
                 HealthCheck("store", "healthy", "answers"),
                 *([] if late is None else [_check_backlog(tx.now, oldest, late)]),
-                *_check_takeovers(tx),
                 *_check_stuck(tx),
                 *_check_jobs(tx, required, self._first_checks),
             )
@@ -206,6 +205,8 @@ def _check_cluster(tx: Transaction, node: str | None) -> Iterator[HealthCheck]:
         yield HealthCheck("check-in", "degraded", f"overdue: {', '.join(late)}")
     else:
         yield HealthCheck("check-in", "healthy", "none is overdue")
+    if node is None:
+        yield from _check_takeovers(tx)
 
 
 def _check_takeovers(tx: Transaction) -> Iterator[HealthCheck]:
