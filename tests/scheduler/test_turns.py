@@ -1,11 +1,14 @@
 """Who gets a group's next place or a node's next worker, when a backlog wants them all."""
 
+import uuid
 from itertools import pairwise
 
 import pytest
 
 from quartzite import Every, GroupLimit, Retry
-from tests.scheduler.support import START, at, eventually
+from quartzite.store.queue.claim_records import Capacity
+from quartzite.store.queue.due import Claimant
+from tests.scheduler.support import START, at, eventually, queue_of
 from tests.scheduler.test_lines import ORDERED, calls, in_line, register
 from tests.support.variants import first_on_every_engine
 
@@ -104,3 +107,53 @@ def test_a_job_in_line_for_a_worker_is_explained_as_that(cluster, gate, limit):
         reasons = [(each.trigger.state, each.reason) for each in scheduler.backlog.list()]
         gate.open()
     assert reasons == [("blocked", "It waits for a free worker.")] * 2
+
+
+def test_late_schedules_do_not_keep_a_line_from_the_one_offs_of_another_node(cluster, clock):
+    limits, ran = HELD_BY["cluster limit"][0], []
+    nodes = [cluster.node(limits=limits, max_ahead=0) for _ in range(2)]
+    one_off = nodes[0].job(lambda: ran.append("o"), name="one-off", execution_group="t:a")
+    tick = nodes[1].job(lambda: ran.append("s"), name="tick", execution_group="t:a")
+    for n in range(20):
+        one_off.using(key=f"job {n}").enqueue()
+    for name in ("first", "second"):
+        nodes[1].schedule(tick, Every("1s", 19), name=name, start=START, misfire="ignore")
+    clock.jump("1m")
+    with nodes[0], nodes[1]:
+        eventually(lambda: len(ran) == 60)
+    assert set(ran[5:20]) == set(ran[20:35]) == {"o", "s"}
+
+
+@first_on_every_engine(
+    ["limit", "only_by"], queue=("cluster", {"queue": "video"}), pin=("rate", {"node": "busy"})
+)
+def test_a_busy_nodes_backlog_leaves_a_roomy_group_to_an_idle_node(cluster, gate, limit, only_by):
+    limits, ran = {"t:*": ROOMY[limit]}, []
+    busy = cluster.node(node_id="busy", limits=limits, workers=1, max_ahead=0)
+    idle = cluster.node(limits=limits, workers=1, max_ahead=0, queues=["default"])
+    job = register([busy, idle], lambda tenant, n: ran.append(n) if n < 5 else gate.wait(n))
+    with busy, idle:
+        job.using(at=at(hours=-1), **only_by).enqueue_many(calls("a", 30))
+        gate.arrival()
+        job.enqueue("a", -1)
+        eventually(lambda: -1 in ran)
+        gate.open()
+
+
+def test_urgent_jobs_do_not_wait_for_the_turn_of_their_groups_line(cluster):
+    scheduler = cluster.node(limits={"t:*": 50})
+    job = register([scheduler], lambda tenant, n: None)
+    job.enqueue_many([{"tenant": tenant, "n": n} for n in range(9) for tenant in "abc"])
+    claiming = queue_of(scheduler).claiming
+    claimant = Claimant("by hand", scheduler._registry.by_code, lambda: uuid.uuid4().hex)
+
+    def take(count):
+        firings = []
+        while len(firings) < count:
+            firings += claiming.claim(claimant, Capacity(free=1)).firings
+        return [firing.priority for firing in firings]
+
+    take(9)
+    assert len(in_line(cluster)) == 18
+    job.using(priority=9).enqueue_many(calls("b", 6))
+    assert take(7) == [9] * 6 + [5]

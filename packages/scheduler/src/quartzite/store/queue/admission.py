@@ -72,6 +72,10 @@ class Place:
     def is_ordered(self) -> bool:
         return self.limit is not None and self.limit.ordered
 
+    def is_outranked_by(self, rank: int) -> bool:
+        """The line holds triggers, and a newcomer of this rank would go before them all."""
+        return rank < self.ahead < _UNLIMITED
+
     def close(self) -> None:
         """Nothing more of the line fires in this claim."""
         self.room, self.tail = 0, None

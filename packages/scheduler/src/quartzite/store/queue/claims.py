@@ -270,7 +270,7 @@ class Judge:
     def _leave_for_next_claim(self, row: AnyRow, lines: Sequence[Line]) -> None:
         """In their lane, a group's triggers would hide other groups'. In line they take turns."""
         self.left = True
-        if self._note_crowding(row, lines):
+        if self._note_crowding(row, lines) and self._may_wait_in(lines[0], row):
             self._join_line(row, lines)
         elif row.trigger_state == codes.WAITING:
             self.left_in_lane.update(lines[:1])
@@ -278,6 +278,14 @@ class Judge:
         for line in lines:
             if line.id == row.py_line and (place := self.admission.places[line]).left is None:
                 place.left = priority_of(row)
+
+    def _may_wait_in(self, line: Line, row: AnyRow) -> bool:
+        """Whether a trigger that lacks only a worker can join its line, and delay nothing by it."""
+        place = self.admission.places[line]
+        if place.is_outranked_by(rank_of(row)):
+            return False  # The nodes know the line by its priority, and would come to it too late.
+        # A shared line keeps its places for its first triggers, even from a peer that is idle.
+        return not place.is_shared or self.candidates.heads.all_peers_can_run(row)
 
     def _note_crowding(self, row: AnyRow, lines: Sequence[Line]) -> bool:
         """Whether a backlog of such triggers could take all workers, and hide others in its lane.

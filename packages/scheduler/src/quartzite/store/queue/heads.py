@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from hashlib import sha256
 from operator import attrgetter
 
 from quartzite.jobs.manifests import Manifests, serves
@@ -110,12 +111,20 @@ class Heads:
         for line, rest in self._read_by_rank(where, {x: counts[x] for x in ranks}, ranks).items():
             schedules = [row for row in heads[line] if row.py_rank < ranks[line]]
             one_offs = [row for row in rest if row.py_rank == ranks[line]]
-            # Two nodes that each left the place to the other's trigger would wait for ever.
-            owed = line in self._sources.lines.owed_to_one_offs and one_offs and one_offs[0].ours
+            owed = one_offs and self._goes_to_one_off(line, schedules[0], one_offs[0])
             turns = interleaved((one_offs, schedules) if owed else (schedules, one_offs))
             heads[line] = [*turns, *rest[len(one_offs) :]][: counts[line]]
         self.jobs.read(job_of(row) for rows in heads.values() for row in rows)
         return heads
+
+    def _goes_to_one_off(self, line: Line, schedule: AnyRow, one_off: AnyRow) -> bool:
+        """Each node counts turns by itself, so those that can run only one of the two draw lots.
+
+        They all draw the same, or each might leave the place to the other for ever.
+        """
+        if schedule.ours == one_off.ours:
+            return line in self._sources.lines.owed_to_one_offs
+        return sha256(repr((turn_of(schedule), turn_of(one_off))).encode()).digest()[0] % 2 == 0
 
     def _read_by_rank(
         self, where: DueFilter, counts: Mapping[Line, int], from_ranks: Mapping[Line, int]
@@ -189,8 +198,6 @@ class Heads:
             else:
                 self._leave_to_peers(line)
                 self._peers_heads.append(row)
-                if is_schedule(row):
-                    self._sources.lines.note_turn(line, schedule=True)
                 place.room -= 1  # That place is the peer's.
                 if place.room <= 0:
                     break
@@ -220,6 +227,15 @@ class Heads:
     def peers(self) -> Manifests:
         nodes = read_manifests(self.tx)
         return {node: each for node, each in nodes.items() if node != self._node}
+
+    def all_peers_can_run(self, row: AnyRow) -> bool:
+        """Those on standby do not count."""
+        code, pin = self.jobs.rows[job_of(row)].job_class_name, row.preferred_node
+        return all(
+            pin != self._node and serves(manifest, code, row.py_queue)
+            for manifest in self.peers.values()
+            if manifest is None or not manifest.standby
+        )
 
     def _peer_can_run(self, row: AnyRow, place: Place) -> bool:
         """A node on standby does not count where it would hold others up, unless in order."""

@@ -56,7 +56,7 @@ class ReadyLines:
         """When each group, or job without one, last began or ended a non-concurrent run."""
         self._last_served = 0
         self.owed_to_one_offs: set[Line] = set()
-        """Those whose last turn, as far as this node has seen, went to a schedule."""
+        """Those whose last turn on this node went to a schedule."""
 
     def note_turn(self, line: Line, *, schedule: bool) -> None:
         (self.owed_to_one_offs.add if schedule else self.owed_to_one_offs.discard)(line)
