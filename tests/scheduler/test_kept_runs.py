@@ -222,3 +222,92 @@ def test_a_recovery_that_waits_for_its_retry_gets_the_key_back(cluster, schedule
         clock.advance(5)
     assert keyed.runs == [("old", 0, 0), ("new", 0, 0), ("old", 1, 10)]
     assert scheduler.results.get(old).value == "old"
+
+
+@pytest.mark.parametrize("on_conflict", ["keep", "keep_earlier"])
+@pytest.mark.parametrize("key", ["k", "ü" * 60], ids=["short", "long"])
+def test_a_key_that_is_enqueued_during_every_run_has_two_jobs(scheduler, clock, on_conflict, key):
+    receipts, stored = [], []
+
+    @scheduler.job(keep_result=True)
+    def job(n):
+        if len(receipts) < 8:
+            receipts.append(keyed.enqueue(len(receipts)))
+            stored.append(len(scheduler.triggers.list()))
+            snooze()
+        return n
+
+    keyed = job.using(key=key, on_conflict=on_conflict)
+    receipts.append(keyed.enqueue(0))
+    with scheduler:
+        clock.advance(100)
+    assert max(stored) == 2
+    assert {each.key.name for each in receipts} == {key}
+    results = {scheduler.results.get(each).value for each in receipts}
+    assert results == ({0, 1} if on_conflict == "keep" else {6, 7})
+    assert not scheduler.triggers.list()
+
+
+def held_retry(scheduler, gate, **options):
+    """A job whose call "old" queues "new" behind itself and fails. Every later run waits."""
+
+    @scheduler.job
+    def job(context: JobContext, name):
+        if name == "old" and not context.attempt:
+            keyed.using(**options).enqueue("new")
+            fail()
+        gate.wait(name)
+
+    keyed = job.using(key="k", on_conflict="keep", retry=RETRY)
+    keyed.enqueue("old")
+    return keyed
+
+
+@on_one_engine
+@pytest.mark.parametrize("overlap", ["skip", "buffer_one", "cancel_previous"])
+def test_a_newcomer_with_an_overlap_policy_takes_turns(scheduler, clock, gate, overlap):
+    held_retry(scheduler, gate, delay=15, overlap=overlap)
+    with scheduler:
+        clock.advance()
+        clock.jump(10)
+        assert gate.arrival() == "old"
+        clock.jump(5)
+        with_sentinel(scheduler, clock, gate)
+        assert len(scheduler.firings.list(job="job")) == 1
+        gate.open()
+        clock.advance()
+    assert gate.seen == ["old", "sentinel", "new"]
+
+
+@pytest.mark.parametrize("how", ["cancel", "remove"])
+@pytest.mark.parametrize("third", [False, True])
+def test_a_running_kept_job_holds_the_key_that_a_newcomer_leaves(
+    cluster, scheduler, clock, gate, how, third
+):
+    keyed = held_retry(scheduler, gate, delay=60)
+    with scheduler:
+        clock.advance()
+        clock.jump(10)
+        assert gate.arrival() == "old"
+        leave = scheduler.cancel if how == "cancel" else scheduler.triggers.remove
+        assert leave(scheduler.triggers.get("k").key)
+        if third:
+            keyed.enqueue("third")
+        with_sentinel(scheduler, clock, gate)
+        assert len(scheduler.firings.list(job="job")) == 1
+        gate.open()
+        clock.advance()
+        assert cluster.rows("triggers") == []
+    assert gate.seen == ["old", "sentinel", "third"][: 2 + third]
+
+
+@on_one_engine
+def test_a_kept_job_gets_its_key_back_from_a_removed_newcomer(scheduler, clock):
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(fail, delay=60)())
+    old = keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance(5)
+        scheduler.triggers.remove("k")
+        assert keyed.enqueue("third", on_conflict="keep").id == old.id
+        clock.advance(100)
+    assert keyed.runs == [("old", 0, 0), ("old", 1, 10)]

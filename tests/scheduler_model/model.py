@@ -159,13 +159,14 @@ class Model:
         vars(self._stored(key)).update(details)
 
     def remove(self, key):
-        if self.triggers.pop(key, None) is None:
+        if (trigger := self.triggers.pop(key, None)) is None:
             return 0
         for child in self._waiting_on(key):
             if child.when == "any":
                 self._release(child)
             else:
                 child.state = "error"
+        self._hand_on(trigger)
         return 1
 
     def reset(self, key):
@@ -287,9 +288,12 @@ class Model:
             (self._release if child.when in (outcome, "any") else self._discard)(child)
         if trigger.next is None:
             del self.triggers[trigger.key]
-            if heir := self.triggers.pop(trigger.follows, None):
-                heir.key = trigger.key
-                self.triggers[heir.key] = heir
+            self._hand_on(trigger)
+
+    def _hand_on(self, trigger):
+        if heir := self.triggers.pop(trigger.follows, None):
+            heir.key = trigger.key
+            self.triggers[heir.key] = heir
 
     def _set_aside(self, trigger):
         holder, (name, group) = self.triggers[trigger.key], trigger.key

@@ -202,7 +202,9 @@ class Judge:
             self._fire(key, row, occurrence, payload, lines, can_wait=can_wait)
 
     def _is_held(self, key: Key, row: AnyRow, payload: _Payload) -> bool:
-        follows = payload.follows_key and not row.overlap_policy
+        # An overlap policy has already ruled on the trigger's own runs, but not on its stand-ins'.
+        ruled = row.overlap_policy and (key in self.holds.running or overlap_of(row) == "allow_all")
+        follows = payload.follows_key and not ruled
         if follows and self.holds.for_its_key(key, row, payload.data, self.firings):
             return True
         return payload.suspicion is not None and self.holds.as_suspect(key, payload.suspicion)

@@ -30,7 +30,7 @@ from quartzite.store.queue.failures import FailedRun
 from quartzite.store.queue.history import MisfireLog, already_recorded, record_runs, run_rows
 from quartzite.store.queue.hung import keep_rows
 from quartzite.store.queue.jobs import triggers_of
-from quartzite.store.queue.key_order import hand_on_keys, with_firings
+from quartzite.store.queue.key_order import hand_on_keys, reserved_keys, with_firings
 from quartzite.store.queue.late_results import reclaim
 from quartzite.store.queue.lines import CAN_JOIN, back_in_line, goes_first, in_line
 from quartzite.store.queue.outcomes import Ended
@@ -47,6 +47,7 @@ from quartzite.store.queue.recovery import (
 from quartzite.store.queue.removal import delete_triggers, fail, remove_triggers
 from quartzite.store.queue.settlement import Settlement
 from quartzite.store.queue.snoozes import snooze
+from quartzite.store.queue.sweeps import free
 from quartzite_core.dialect.runtime import RowLock
 
 _REPORTED: dict[Result, Ending] = {"failed": Ending.FAILURE, "cancelled": Ending.CANCELLATION}
@@ -170,6 +171,8 @@ class _Completion:
         self._save_job_data()
         self.settlement.write()
         self._remove(finished, freed, done)
+        if self.options.deletes and (reserved := reserved_keys(tx, rows.values()) - rows.keys()):
+            free(tx, reserved)
         disowned = {id_ for id_, row in fired.items() if row.state != codes.EXECUTING}
         self._record(
             [each for each in self.firings if each.claimed.id not in try_again],

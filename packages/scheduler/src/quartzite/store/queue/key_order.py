@@ -118,6 +118,25 @@ def lock_stand_ins(tx: Transaction, key: Key, holder: bytes | None) -> list[AnyR
     return [row for row in lock_triggers(tx, earlier).values() if _stands_in(row, key)]
 
 
+def waiting_stand_in(tx: Transaction, holder: AnyRow) -> AnyRow | None:
+    """The next to fire of the kept jobs that have had to leave a locked trigger's key."""
+    key = key_of(holder)
+    waiting = [
+        row
+        for row in lock_stand_ins(tx, key, holder.job_data)
+        if row.next_fire_time and row.trigger_group == key.group and _has_left(row, key)
+    ]
+    return min(waiting, key=lambda row: row.next_fire_time, default=None)
+
+
+def reserved_keys(tx: Transaction, stand_ins: Iterable[AnyRow]) -> set[Key]:
+    """The keys that these stand for, if a finished trigger holds them. See `hand_on_keys`."""
+    marked = (row for row in stand_ins if job_data.has_mark(row.job_data, job_data.STANDS_FOR))
+    keys = {key for row in marked if (key := stands_for(job_data.decode_data(row.job_data)))}
+    holders = tx.fetch(tx.tables.triggers, TRIGGER, keys, (*TRIGGER, "trigger_state"))
+    return {key_of(row) for row in holders if row.trigger_state == codes.COMPLETE}
+
+
 def running_stems(tx: Transaction) -> set[Key]:
     """Read under a lock, so that two claims cannot each start a trigger of one stem."""
     tx.lock("TRIGGER_ACCESS")
@@ -151,26 +170,40 @@ def take_turns(tx: Transaction, new: Sequence[tuple[Key, dict[str, Any]]]) -> No
 def hand_on_keys(tx: Transaction, deleted: Mapping[Key, bytes | None]) -> None:
     """Rename a waiting stand-in to the key that has come free, so that a newcomer meets it.
 
-    Each key comes with its last holder's data.
+    Each key comes with its last holder's data. A running stand-in cannot be renamed, so a finished
+    trigger reserves the key until that run ends, and passes its mark on to a newcomer.
     """
     for key, holder in deleted.items():
-        if waiting := [row for row in lock_stand_ins(tx, key, holder) if row.next_fire_time]:
-            *others, heir = sorted(waiting, key=lambda row: row.next_fire_time)
-            _rename(tx, heir, key, following(heir.job_data, map(key_of, others)))
+        stand_ins = lock_stand_ins(tx, key, holder)
+        keys = set(map(key_of, stand_ins))
+        if waiting := [row for row in stand_ins if row.next_fire_time]:
+            heir = sorted(waiting, key=lambda row: row.next_fire_time)[-1]
+            _rename(tx, heir, key, following(heir.job_data, keys - {key_of(heir)}))
+        elif running := with_firings(tx, keys):
+            row = next(row for row in stand_ins if key_of(row) in running)
+            _copy(tx, row, key, following(None, [stem_of(key), *keys]))
+
+
+def _has_left(row: AnyRow, key: Key) -> bool:
+    return job_data.data_or_nothing(row.job_data).get(job_data.STANDS_FOR) == json.dumps(key)
 
 
 def _stands_in(row: AnyRow, key: Key) -> bool:
-    if job_data.data_or_nothing(row.job_data).get(job_data.STANDS_FOR) == json.dumps(key):
+    if _has_left(row, key):
         return True
     other = key_of(row)
     return has_suffix(other) and stem_of(other) == (f"{key.name}~", key.group)
 
 
-def _rename(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
+def _copy(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
     tx.insert(tx.tables.triggers, [values_of(row) | key_columns(key) | {"job_data": data}])
     if (table := schedule_table(tx, row.trigger_type)) is not None:
         schedules = tx.fetch(table, TRIGGER, [key_of(row)])
         tx.insert(table, [values_of(each) | key_columns(key) for each in schedules])
+
+
+def _rename(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
+    _copy(tx, row, key, data)
     changes = TriggerChanges(tx)
     for child in continuations_of(tx, awaited([row])):
         changes.set(

@@ -1,5 +1,6 @@
 """Storing triggers: new ones, and those whose key is already taken."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -36,7 +37,7 @@ from quartzite.store.queue import fan_in, outcomes
 from quartzite.store.queue.calendars import require_calendar
 from quartzite.store.queue.drafts import UNPAUSED, TriggerDraft, draft
 from quartzite.store.queue.failures import add_continuations
-from quartzite.store.queue.key_order import followed, following
+from quartzite.store.queue.key_order import followed, following, waiting_stand_in
 from quartzite.store.queue.lines import NO_LINE, in_line, loses_place
 from quartzite.store.queue.parents import pending_parents
 from quartzite.store.queue.parking import is_parked
@@ -159,15 +160,23 @@ def _resolve_conflict(
             f"The trigger {key} is the schedule that its job declares. Use another key; or, to "
             "change that schedule, scheduler.triggers.reschedule."
         )
+    keeps_runs = on_conflict != "replace"
+    # While the holder runs, the job that waits under its key may be a stand-in.
+    if keeps_runs and old.trigger_state == codes.COMPLETE and new and _is_one_off(new):
+        old = waiting_stand_in(tx, old) or old
     pending = from_ticks(old.next_fire_time) if _can_run(old) else None
     due = new and new.columns["next_fire_time"]
     earlier = pending is not None and due is not None and due < old.next_fire_time
     if pending and (on_conflict == "keep" or (on_conflict == "keep_earlier" and not earlier)):
         return receipt(key, "kept", pending, job_data.result_id(old.job_data))
-    keeps_runs = on_conflict != "replace"
-    return overwrite(
-        tx, old, request.spec, request.starts(tx.now), entry, new, keeps_runs=keeps_runs
-    )
+    start = request.starts(tx.now)
+    if key_of(old) == key:
+        return overwrite(tx, old, request.spec, start, entry, new, keeps_runs=keeps_runs)
+    data = job_data.with_mark(entry.data, job_data.STANDS_FOR, json.dumps(key))
+    entry = _with_inherited_id(old, entry._replace(name=old.trigger_name, data=data), goes_on=False)
+    fire_time = overwrite(tx, old, request.spec, start, entry, new).fire_time
+    outcomes.follow(tx, {key_of(old): entry.data})
+    return receipt(key, "replaced", fire_time, job_data.result_id(entry.data))
 
 
 def _can_run(trigger: AnyRow) -> bool:
