@@ -48,7 +48,7 @@ from quartzite.store.queue.pauses import (
     paused_groups,
     read_pause,
 )
-from quartzite.store.queue.recovery import recoveries_of
+from quartzite.store.queue.reruns import recoveries_of
 from quartzite_core.dialect.runtime import RowLock
 
 BATCH = 2000

@@ -20,8 +20,8 @@ from quartzite.store.queries.reports import brief_runs, read_run
 from quartzite.store.queue.failures import FAILURE
 from quartzite.store.queue.history import was_cut_off
 from quartzite.store.queue.key_order import with_firings
-from quartzite.store.queue.recovery import recovery_key
 from quartzite.store.queue.repeats import repeat_of
+from quartzite.store.queue.reruns import recovery_key
 
 MOST_STEPS = 200
 """In each direction from the run that is asked about."""

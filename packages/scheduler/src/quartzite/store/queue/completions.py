@@ -3,17 +3,12 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from random import Random
 
 from quartzite.jobs.endings import Fail
 from quartzite.jobs.firing import ClaimedFiring, FinishedFiring
 from quartzite.model import codes, job_data
-from quartzite.model.clock import instant
 from quartzite.model.codes import Ending, Result
-from quartzite.model.events import TriggerEvent
 from quartzite.model.keys import Key
-from quartzite.model.records import Pause
-from quartzite.rules import Retry, from_ticks, retry_time
 from quartzite.rules.error_types import type_name
 from quartzite.store.db.batches import ENTRY, JOB, AnyRow
 from quartzite.store.db.rows import (
@@ -22,7 +17,6 @@ from quartzite.store.db.rows import (
     job_columns,
     key_of,
     lock_triggers,
-    ticks_or_none,
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.delays import start_delay
@@ -32,19 +26,15 @@ from quartzite.store.queue.hung import keep_rows
 from quartzite.store.queue.jobs import triggers_of
 from quartzite.store.queue.key_order import hand_on_keys, reserved_keys, with_firings
 from quartzite.store.queue.late_results import reclaim
-from quartzite.store.queue.lines import CAN_JOIN, back_in_line, goes_first, in_line
+from quartzite.store.queue.lines import back_in_line, goes_first, in_line
 from quartzite.store.queue.outcomes import Ended
 from quartzite.store.queue.overlaps import skip_overlapped
-from quartzite.store.queue.pauses import RETRIES_EXHAUSTED, is_paused, pause_columns
+from quartzite.store.queue.pauses import is_paused
 from quartzite.store.queue.rates import take_back_starts
-from quartzite.store.queue.recovery import (
-    Reruns,
-    data_of_run,
-    kept_trigger,
-    lock_or_pass_over,
-    unblock,
-)
+from quartzite.store.queue.recovery import lock_or_pass_over, unblock
 from quartzite.store.queue.removal import delete_triggers, fail, remove_triggers
+from quartzite.store.queue.reruns import Reruns, data_of_run, kept_trigger
+from quartzite.store.queue.retries import Retries
 from quartzite.store.queue.settlement import Settlement
 from quartzite.store.queue.snoozes import snooze
 from quartzite.store.queue.sweeps import free
@@ -60,8 +50,6 @@ _SNOOZE_SUPERSEDED = "The job snoozed, but a new one had replaced it."
 _FAIL = type_name(Fail)
 _HELD_BY_FIRINGS = frozenset({codes.COMPLETE, *codes.UNBLOCKING})
 _NOT_RUN = (Ending.UNSTARTED, Ending.VETO)
-_NO_RETRIES = Retry.none()
-_jitter = Random()
 
 
 @dataclass(frozen=True)
@@ -117,8 +105,8 @@ class _Completion:
         self, tx: Transaction, options: CompletionOptions, firings: Sequence[FinishedFiring]
     ) -> None:
         self.tx, self.options, self.firings = tx, options, firings
-        self.settings = tx.settings
         self.changes = TriggerChanges(tx)
+        self.retries = Retries(tx, self.changes)
         self.misfires = MisfireLog(tx, options.node, options.new_id)
         self.settlement = Settlement(tx)
         self.runs_again: set[str] = set()
@@ -231,11 +219,11 @@ class _Completion:
             skip_overlapped(self.tx, self.changes, self.misfires, firing, row)
         final = superseded or interrupted or firing.unschedule or _FAIL in firing.error_types
         if ending is Ending.FAILURE and not final:
-            if (latest or kept) and (when := self._retry_time(firing, own, is_last=replaced)):
-                self._retry(claimed, next_row(), fired, when)
+            if (latest or kept) and (when := self.retries.time_for(firing, own, is_last=replaced)):
+                self.retries.schedule(claimed, next_row(), fired, when)
                 self.runs_again.add(claimed.id)
                 return
-            if self._give_up(firing, own, next_row, is_last=replaced):
+            if self.retries.give_up(firing, own, next_row, is_last=replaced):
                 if not replaced:
                     self.settlement.end(row, ending, runs_again=True)
                 return
@@ -297,81 +285,6 @@ class _Completion:
             place["py_rank"] = firing.rank
         self.changes.set(key, **place)
         self.tx.wake_at(self.changes.of(key)["next_fire_time"])
-
-    def _policy(self, firing: FinishedFiring, row: AnyRow) -> Retry:
-        policies = (
-            Retry.decode(row.retry_policy),
-            firing.claimed.definition.retry,
-            self.settings.retry,
-        )
-        policy = next(filter(None, policies), _NO_RETRIES)
-        return policy if policy.covers(firing.error_types) else _NO_RETRIES
-
-    def _retry_time(self, firing: FinishedFiring, row: AnyRow, *, is_last: bool) -> int | None:
-        """A failure that the job only reports is not retried."""
-        claimed, tx = firing.claimed, self.tx
-        if firing.ending is not Ending.FAILURE:
-            return None
-        following = self.changes.of(claimed.trigger).get("next_fire_time", row.next_fire_time)
-        when = retry_time(
-            self._policy(firing, row),
-            claimed.attempt + 1,
-            now=instant(tx.now),
-            end=from_ticks(row.end_time),
-            next_occurrence=None if is_last or has_fixed_delay(row) else from_ticks(following),
-            rng=_jitter,
-        )
-        return ticks_or_none(when)
-
-    def _retry(self, claimed: ClaimedFiring, row: AnyRow, fired: AnyRow, when: int) -> None:
-        tx, key = self.tx, key_of(row)
-        pending = self.changes.of(key)
-        state = pending.get("trigger_state", row.trigger_state)
-        if state == codes.COMPLETE:
-            state = codes.PAUSED if is_paused(row) else codes.WAITING
-        self.changes.set(
-            key,
-            trigger_state=state,
-            next_fire_time=when,
-            prev_fire_time=claimed.scheduled,
-            retry_attempt=claimed.attempt + 1,
-        )
-        if claimed.lines and state in CAN_JOIN:
-            self.changes.set(key, **back_in_line(tx, fired, row, retry=True))
-        if job_data.has_mark(stored := pending.get("job_data", row.job_data), job_data.RECOVERIES):
-            self.changes.set(key, job_data=job_data.acquitted(stored))
-        tx.wake_at(when)
-
-    def _give_up(
-        self, firing: FinishedFiring, row: AnyRow, next_row: Callable[[], AnyRow], *, is_last: bool
-    ) -> bool:
-        """Announce that retries have run out. True if the occurrence is kept, paused, instead."""
-        claimed, tx, key = firing.claimed, self.tx, firing.claimed.trigger
-        policy, pending = self._policy(firing, row), self.changes.of(key)
-        state = codes.COMPLETE if is_last else pending.get("trigger_state", row.trigger_state)
-        # An inherited policy's retry that only gives way to the next occurrence has not run out.
-        gave_way = (
-            claimed.attempt < policy.retries and not row.retry_policy and state != codes.COMPLETE
-        )
-        if firing.ending is not Ending.FAILURE or gave_way:
-            return False
-        if policy.retries:
-            scheduled = from_ticks(claimed.scheduled)
-            tx.events.append(
-                TriggerEvent("retries_exhausted", key, claimed.job, scheduled, firing.error)
-            )
-        pauses = claimed.definition.pause_when_exhausted
-        if not (self.settings.pause_when_exhausted if pauses is None else pauses):
-            return False
-        record = pause_columns(tx, "triggers", Pause(firing.error, RETRIES_EXHAUSTED))
-        if state == codes.COMPLETE:
-            # Its last occurrence is kept, arguments and all, to run again when it is resumed.
-            again = {"next_fire_time": tx.now, "misfire_orig_fire_time": claimed.scheduled}
-            key = key_of(next_row())
-            self.changes.set(key, trigger_state=codes.PAUSED, retry_attempt=0, **again, **record)
-        elif state in codes.PAUSING:
-            self.changes.set(key, trigger_state=codes.PAUSING[state], **record)
-        return bool(state == codes.COMPLETE)
 
     def _idle(self, rows: Mapping[Key, AnyRow]) -> list[AnyRow]:
         """The triggers that wait for their last firing to end, and have none left."""

@@ -43,7 +43,7 @@ from quartzite.store.queue.pauses import (
     pause_columns,
     paused_groups,
 )
-from quartzite.store.queue.recovery import recoveries_of
+from quartzite.store.queue.reruns import recoveries_of
 from quartzite_core.errors import ConfigurationError
 
 UNPAUSED = PausedGroups()

@@ -33,7 +33,7 @@ from quartzite.store.queue.parents import (
     of_fan_in,
     rows_of_fan_in,
 )
-from quartzite.store.queue.recovery import recoveries_of
+from quartzite.store.queue.reruns import recoveries_of
 from quartzite.store.queue.settlement import Settlement
 from quartzite_core.dialect.runtime import RowLock
 

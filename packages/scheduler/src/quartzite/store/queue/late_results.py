@@ -18,8 +18,9 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import failures
 from quartzite.store.queue.claims import fired_row
 from quartzite.store.queue.key_order import with_firings
-from quartzite.store.queue.recovery import lock_or_pass_over, one_offs_among, recovery_key
+from quartzite.store.queue.recovery import lock_or_pass_over
 from quartzite.store.queue.removal import disown_firings
+from quartzite.store.queue.reruns import one_offs_among, recovery_key
 
 
 def reclaim(

@@ -13,7 +13,7 @@ from quartzite.store.db.batches import TRIGGER, AnyRow, AnySelect
 from quartzite.store.db.rows import key_columns, key_of, lock_if_stored
 from quartzite.store.db.transaction import Transaction, built_once
 from quartzite.store.queue.outcomes import forwarded
-from quartzite.store.queue.recovery import data_of_run
+from quartzite.store.queue.reruns import data_of_run
 from quartzite_core.util.iterables import group_by
 
 _OF_A_FIRING = (*TRIGGER, "entry_id", "state", "fired_time", "progress", "progress_message")

@@ -45,7 +45,7 @@ from quartzite.store.queue.pauses import (
     NO_PAUSE,
     is_paused,
 )
-from quartzite.store.queue.recovery import kept_columns
+from quartzite.store.queue.reruns import kept_columns
 from quartzite_core.errors import ConfigurationError
 from quartzite_core.util.iterables import batched
 

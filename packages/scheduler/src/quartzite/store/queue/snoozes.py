@@ -9,7 +9,7 @@ from quartzite.store.db.rows import TriggerChanges, key_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.lines import CAN_JOIN, NO_LINE, back_in_line, in_line
 from quartzite.store.queue.pauses import is_paused
-from quartzite.store.queue.recovery import Reruns, recovery_key
+from quartzite.store.queue.reruns import Reruns, recovery_key
 
 
 def snooze(
