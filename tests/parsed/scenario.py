@@ -16,6 +16,7 @@ from quartzite import (
     Retry,
 )
 from quartzite.rules import DailyInterval
+from quartzite.store.queries import stuck
 from quartzite.store.queries.unclustered import status_of_unclustered
 from quartzite.store.queue import completions, lost_parents
 from tests.scheduler.support import START, at, eventually, ticks
@@ -248,6 +249,9 @@ def lines(cluster):
     job = scheduler.job(lambda text: runs.append(len(text)), name="paced")
     job.using(execution_group="paced").enqueue_many([{"text": ""}] * 3)
     with scheduler:
+        cluster.clock.advance()
+        with patch.object(stuck, "_READ_AT_ONCE", 2):  # The two oldest, and the line's first two.
+            assert len(scheduler._transactions.read(lambda tx: stuck.due_in_lines(tx, tx.now))) == 4
         cluster.clock.advance(3)
     with cluster.node(workers=200) as scheduler:  # So many leave little room for each one's data.
         scheduler.job(lambda text: runs.append(len(text)), name="paced", recover=False)

@@ -313,7 +313,7 @@ def test_health_reads_no_backlog(backlog):
         health = node.cluster_health(overdue="1h")
         sqlite.set_progress_handler(None, 0)
 
-    assert bool(check_named(health, "queues")) != bool(backlog)
+    assert bool(check_named(health, "queues")) == (backlog.get("trigger_state") != "PAUSED")
     assert 0 < steps.count(checker) < 3000  # Reading a trigger takes at least one step.
 
 
