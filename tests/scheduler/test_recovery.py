@@ -14,7 +14,8 @@ from tests.scheduler.support import PATIENCE, START, eventually
 def declare_dead(scheduler, node):
     """Do what a peer does when the node has been silent for too long. Its jobs run on."""
     transactions = scheduler._transactions.with_additions
-    assert transactions.write(lambda tx: recover_firings(tx, firings_of(tx, node)))
+    # A claim's search may lock a trigger for a moment. A peer then tries again too.
+    eventually(lambda: transactions.write(lambda tx: recover_firings(tx, firings_of(tx, node))))
 
 
 def crash(cluster, scheduler, *names):
