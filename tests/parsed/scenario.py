@@ -15,10 +15,12 @@ from quartzite import (
     Key,
     Retry,
 )
+from quartzite.model.lines import group_line
 from quartzite.rules import DailyInterval
 from quartzite.store.queries import stuck
 from quartzite.store.queries.unclustered import status_of_unclustered
-from quartzite.store.queue import completions, lost_parents
+from quartzite.store.queue import bookmarks, completions, lost_parents
+from quartzite.store.queue.lines import line_columns
 from tests.scheduler.support import START, at, eventually, ticks
 
 LONG = "é漢😀" * 1500
@@ -36,6 +38,7 @@ def everything(cluster):
         deploy,
         rename,
         lines,
+        shared_line,
         results,
         rarities,
         clean_up,
@@ -264,6 +267,21 @@ def lines(cluster):
         cluster.clock.advance()
         eventually(lambda: cluster.rows("py_rates") == [])
     assert scheduler.jobs.remove(job)
+
+
+def shared_line(cluster):
+    limits, gate = {"_": GroupLimit(3, "cluster")}, cluster.gate()
+    busy, idle = (cluster.node(limits=limits, workers=1, max_ahead=0) for _ in range(2))
+    busy.job(gate.wait, name="slow").enqueue_many([{}] * 4)
+    quick = idle.job(lambda: None, name="quick")
+    with busy, idle, patch.object(bookmarks.Bookmarks, "expire"):
+        gate.arrival()
+        place = line_columns(group_line("_"), -10, 0)
+        cluster.update("triggers", place, job_name="slow", trigger_state="WAITING")
+        quick.enqueue_many([{}] * 3)
+        eventually(lambda: not cluster.rows("triggers", job_name="quick"))
+        gate.open()
+        cluster.clock.advance()
 
 
 def results(cluster):

@@ -730,7 +730,6 @@ def test_a_nodes_own_limit_spans_its_queues_and_goes_by_age(cluster, clock, gate
             job.using(key=f"k{n}", queue=queue, at=at(seconds=n - 10)).enqueue("a", n)
             eventually(lambda n=n: gate.seen and len(in_line(cluster)) == n)
         scheduler.triggers.update("k4", queue="elsewhere")
-        assert len(in_line(cluster)) == 5
         gate.open()
         clock.advance()
     assert gate.seen == [0, 1, 2, 3, 5, 6]

@@ -1,6 +1,7 @@
 """A node's work does not read through a backlog that is all of one job, group and state."""
 
 import itertools
+import math
 from datetime import timedelta
 from functools import partial
 
@@ -10,12 +11,14 @@ from sqlalchemy import text
 from quartzite import Every, GroupLimit, JobContext, Once, Scheduler
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.codes import Ending
-from quartzite.store.queue import claims, floor, lost_parents, search_budget
+from quartzite.model.lines import group_line
+from quartzite.store.queue import bookmarks, claims, floor, lost_parents, search_budget
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.completions import complete
 from quartzite.store.queue.due import Claimant
+from quartzite.store.queue.lines import line_columns
 from quartzite.testing import FakeClock
-from tests.scheduler.support import START, eventually, queue_of
+from tests.scheduler.support import START, eventually, queue_of, ticks
 
 OTHERS = (
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
@@ -320,20 +323,21 @@ def test_a_sweep_looks_for_one_page_of_lost_parents(postgres_cluster, analyzed, 
 
 
 @pytest.mark.own_tables
-@pytest.mark.parametrize(("ours", "theirs"), [("default", "other"), ("other", "default")])
-def test_a_line_is_not_read_past_another_queues_backlog(postgres_cluster, ours, theirs):
-    cluster, limits = postgres_cluster, {"g": 2}
-    node, peer = (cluster.node(limits=limits, queues=[q], workers=3) for q in (ours, theirs))
+@pytest.mark.parametrize("scope", ["node", "cluster"])
+def test_a_line_is_read_past_another_nodes_backlog_only_once(postgres_cluster, monkeypatch, scope):
+    monkeypatch.setattr(bookmarks, "_PAUSE_PER_SECOND", math.inf)
+    monkeypatch.setattr(bookmarks, "_LONGEST_PAUSE", math.inf)
+    cluster, limits = postgres_cluster, {"g": GroupLimit(4, scope)}
+    node, peer = (cluster.node(limits=limits, workers=1, max_ahead=0) for _ in range(2))
     gate, count = cluster.gate(), 1000
-    job = node.job(lambda: None, name="job", execution_group="g", queue=ours)
-    blocking = peer.job(gate.wait, name="blocking", execution_group="g", queue=theirs)
-    blocking.enqueue_many([{}] * count)
+    job = node.job(lambda: None, name="job", execution_group="g")
+    peer.job(gate.wait, name="blocking", execution_group="g").enqueue_many([{}] * count)
     peer.start()
-    eventually(lambda: len(cluster.rows("triggers", trigger_state="BLOCKED")) == count - 2)
-    peer.standby()
+    gate.arrival()
+    cluster.update("triggers", line_columns(group_line("g"), -10, 0), next_fire_time=ticks(START))
     job.enqueue_many([{}] * 40)
-    queue, read = queue_of(node), []
-    read_heads = queue.claiming._sources.read_heads
+    claiming, read = queue_of(node).claiming, []
+    read_heads = claiming.read_heads
 
     def counting(tx, *wanted):
         so_far = text(READ.replace("pg_stat_", "pg_stat_xact_"))
@@ -341,12 +345,16 @@ def test_a_line_is_not_read_past_another_queues_backlog(postgres_cluster, ours, 
         read.append(tx.connection.scalar(so_far) - before)
         return heads
 
-    queue.claiming._sources.read_heads, ids = counting, (f"{n}." for n in itertools.count())
+    claiming._sources.read_heads, ids = counting, (f"{n}." for n in itertools.count())
+    claiming._sources.bookmarks = bookmarks.Bookmarks(counting)
     claimant, done = Claimant("by hand", node._registry.by_code, ids.__next__), 0
     for _ in range(40):
-        firings = queue.claiming.claim(claimant, Capacity(5)).firings
-        ended = [FinishedFiring(each, Ending.SUCCESS, each.due) for each in firings]
-        done += sum(map(len, queue.complete("by hand", ids.__next__, ended)))
-        queue.claiming.freed(firings)
+        firings = claiming.claim(claimant, Capacity(5)).firings
+        done += sum(
+            map(len, queue_of(node).complete("by hand", ids.__next__, [*map(end_of, firings)]))
+        )
+        claiming.freed(firings)
     assert done == 40
-    assert 0 < sum(read) < count / 4
+    *others, search = sorted(read)
+    assert search < count + 50
+    assert 0 < sum(others) < count / 4

@@ -30,11 +30,12 @@ def test_schedules_and_one_offs_take_turns_in_a_line(cluster, clock, gate, held_
     scheduler = cluster.node(limits=limits, workers=1 if held_by == "workers" else 2, max_ahead=0)
     job = register([scheduler], lambda tenant, n: gate.wait(n), **options)
     job.using(at=at(hours=-1)).enqueue_many(calls("a", 12))
+    late = {"start": START, "misfire": "ignore", "queue": "another"}
     with scheduler:
         gate.arrival()
         for name in ("first", "second"):
             call = {"tenant": "a", "n": name}
-            scheduler.schedule(job, Every("1s", 9), arguments=call, start=START, misfire="ignore")
+            scheduler.schedule(job, Every("1s", 9), arguments=call, **late)
         clock.jump("1m")
         if held_by != "workers":
             eventually(lambda: len(in_line(cluster)) == 13)
@@ -85,10 +86,11 @@ def test_nodes_that_each_know_one_kind_do_not_leave_the_line_to_each_other(clust
 )
 def test_tenants_take_turns_when_the_workers_fill_before_any_limit(cluster, clock, limit, workers):
     scheduler, ran = cluster.node(limits={"t:*": ROOMY[limit]}, workers=workers, max_ahead=0), []
-    job = register([scheduler], lambda tenant, n: ran.append(tenant))
+    peer = cluster.node(limits={"t:*": ROOMY[limit]}, queues=["video"])
+    job = register([peer, scheduler], lambda tenant, n: ran.append(tenant))
     job.using(at=at(hours=-1)).enqueue_many(calls(["big"], 40))
     job.enqueue_many(calls(["quiet"], 4))
-    with scheduler:
+    with peer, scheduler:
         clock.advance()
 
     turns = [number for number, tenant in enumerate(ran) if tenant == "quiet"]
@@ -122,22 +124,6 @@ def test_late_schedules_do_not_keep_a_line_from_the_one_offs_of_another_node(clu
     with nodes[0], nodes[1]:
         eventually(lambda: len(ran) == 60)
     assert set(ran[5:20]) == set(ran[20:35]) == {"o", "s"}
-
-
-@first_on_every_engine(
-    ["limit", "only_by"], queue=("cluster", {"queue": "video"}), pin=("rate", {"node": "busy"})
-)
-def test_a_busy_nodes_backlog_leaves_a_roomy_group_to_an_idle_node(cluster, gate, limit, only_by):
-    limits, ran = {"t:*": ROOMY[limit]}, []
-    busy = cluster.node(node_id="busy", limits=limits, workers=1, max_ahead=0)
-    idle = cluster.node(limits=limits, workers=1, max_ahead=0, queues=["default"])
-    job = register([busy, idle], lambda tenant, n: ran.append(n) if n < 5 else gate.wait(n))
-    with busy, idle:
-        job.using(at=at(hours=-1), **only_by).enqueue_many(calls("a", 30))
-        gate.arrival()
-        job.enqueue("a", -1)
-        eventually(lambda: -1 in ran)
-        gate.open()
 
 
 def test_urgent_jobs_do_not_wait_for_the_turn_of_their_groups_line(cluster):

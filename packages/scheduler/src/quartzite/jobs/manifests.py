@@ -34,6 +34,7 @@ class Manifest(Mapping[str, JobManifest]):
     queues: frozenset[str] | None = None
     """None serves all."""
     standby: bool = False
+    workers: int = 0
     # These three are for operators. No peer acts on them.
     hung: tuple[HungRun, ...] = field(default=(), compare=False)
     limits: GroupLimits = field(default_factory=GroupLimits, compare=False)
@@ -110,6 +111,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
         "jobs": jobs,
         "queues": queues,
         "standby": manifest.standby,
+        "workers": manifest.workers,
         "hung": {run.id: run.job for run in manifest.hung},
         "limits": {name: asdict(limit) for name, limit in manifest.limits.as_dict().items()},
         "limit_trigger_groups": manifest.limit_trigger_groups,
@@ -144,6 +146,7 @@ def decode_manifest(stored: bytes | None) -> Manifest | None:
             jobs,
             None if queues is None else frozenset(queues),
             standby,
+            int(document.get("workers", 0)),
             hung,
             GroupLimits(limits),
             bool(document.get("limit_trigger_groups")),

@@ -16,7 +16,6 @@ class Line(NamedTuple):
     group: str | None = None
     trunk: "Line | None" = None
     """For a branch, the line whose places it takes. A branch has none of its own to count."""
-    queue: str | None = None
 
 
 def _digest(*parts: str) -> int:
@@ -38,9 +37,3 @@ def group_line(group: str) -> Line:
 def group_branch(job: Key, group: str) -> Line:
     """One group's share of a job's line, so that groups take turns at the job."""
     return Line(_digest("job and group", *job, group), job, group, job_line(job))
-
-
-@lru_cache(16_384)
-def queue_branch(group: str, queue: str) -> Line:
-    """One queue's share of a group's line, so that a node reads only those that it serves."""
-    return Line(_digest("group and queue", group, queue), None, group, group_line(group), queue)

@@ -251,6 +251,7 @@ class Deployment:
         return replace(
             own,
             standby=not self._state.active,
+            workers=self._state.settings.workers,
             hung=hung,
             limits=limits,
             limit_trigger_groups=self._state.settings.limit_trigger_groups,

@@ -217,7 +217,7 @@ class Admission:
                 statuses[line] = None
             elif place.left is None and not place.look_again:
                 statuses[line] = EMPTY
-            elif line.job and line.trunk and self.places[line.trunk].room <= 0:
+            elif line.trunk and self.places[line.trunk].room <= 0:
                 statuses[line] = LineStatus(behind=line.trunk, turn=place.turn)
             else:
                 statuses[line] = LineStatus(place.left)

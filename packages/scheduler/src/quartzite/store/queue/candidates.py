@@ -31,7 +31,7 @@ class Candidates:
         self, tx: Transaction, claimant: Claimant, capacity: Capacity, sources: Sources
     ) -> None:
         self.tx, self.claimant, self.capacity, self._sources = tx, claimant, capacity, sources
-        self.lanes, self.lines = sources.lanes, sources.lines
+        self.lanes, self.lines, self.bookmarks = sources.lanes, sources.lines, sources.bookmarks
         self.jobs = Jobs(tx, claimant)
         self.heads = heads = Heads(tx, claimant.node, capacity, sources, self.jobs)
         self.admission, self.changes = heads.admission, heads.changes

@@ -19,6 +19,7 @@ from quartzite.store.db.manager import TransactionManager
 from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import lanes, lines
+from quartzite.store.queue.bookmarks import Bookmarks
 from quartzite.store.queue.candidates import Candidates
 from quartzite.store.queue.claim_records import Capacity, Claim
 from quartzite.store.queue.claims import Judge
@@ -54,7 +55,11 @@ class Claiming:
         self._poll = transactions.settings.poll_interval.total_seconds()
         lock_waits, self._floor = LockWaits(transactions.settings), Floor()
         self._sources = Sources(
-            lanes.Lanes(self.list_lanes), self.read_heads, lock_waits, self._floor
+            lanes.Lanes(self.list_lanes),
+            self.read_heads,
+            lock_waits,
+            self._floor,
+            Bookmarks(self.read_heads),
         )
         self._busy = False
         """The last claim left more to take."""
@@ -94,6 +99,7 @@ class Claiming:
     def start_over(self) -> None:
         """Have the next claim look everywhere, whatever that costs."""
         self.hear(BOTTOM)
+        self._sources.bookmarks.clear()
         self._excluded_until, self._surveys = 0.0, SearchBudget()
 
     def look_at(self) -> float:
@@ -179,6 +185,7 @@ class Claiming:
                 self._passing = None
         self._sources.lines.note({each.line: LineStatus() for each in seen.floods})
         if seen.floods:
+            self._sources.bookmarks.clear()
             self._extra = min(self._extra, FLOOD)  # What lies behind them comes first.
 
     def _pass_floods(self, claimant: Claimant, capacity: Capacity) -> Claim:
@@ -188,6 +195,7 @@ class Claiming:
             passing = type(self)(self._transactions)
             own = passing._sources
             own.lines, own.lock_waits = self._sources.lines, self._sources.lock_waits
+            own.bookmarks = self._sources.bookmarks
             self._passing = passing
             passing.next_due(claimant)
         claim = passing._next(claimant, capacity)

@@ -256,7 +256,9 @@ class Judge:
         return False
 
     def _join_line(self, row: AnyRow, lines: Sequence[Line]) -> None:
-        self.changes.set(key_of(row), **line_columns(lines[0], rank_of(row), row.py_recurring))
+        columns = line_columns(lines[0], rank_of(row), row.py_recurring)
+        self.changes.set(key_of(row), **columns)
+        self.candidates.bookmarks.note_join(lines[0].id, columns["py_rank"], row)
         self.admission.join(lines, age(row))
         self.joined[LineBacklog(lines[0], lane_of(row))] += 1
         self.tx.wake_at(LOOK_AT_LINES)
@@ -272,7 +274,11 @@ class Judge:
     def _leave_for_next_claim(self, row: AnyRow, lines: Sequence[Line]) -> None:
         """In their lane, a group's triggers would hide other groups'. In line they take turns."""
         self.left = True
-        if self._note_crowding(row, lines) and self._may_wait_in(lines[0], row):
+        self._note_crowding(row, lines)
+        # The nodes know a line by its priority, and would come too late to one that outranks it.
+        if self._may_crowd(row, lines) and not self.admission.places[lines[0]].is_outranked_by(
+            rank_of(row)
+        ):
             self._join_line(row, lines)
         elif row.trigger_state == codes.WAITING:
             self.left_in_lane.update(lines[:1])
@@ -281,23 +287,14 @@ class Judge:
             if line.id == row.py_line and (place := self.admission.places[line]).left is None:
                 place.left = priority_of(row)
 
-    def _may_wait_in(self, line: Line, row: AnyRow) -> bool:
-        """Whether a trigger that lacks only a worker can join its line, and delay nothing by it."""
-        place = self.admission.places[line]
-        if place.is_outranked_by(rank_of(row)):
-            return False  # The nodes know the line by its priority, and would come to it too late.
-        # A shared line keeps its places for its first triggers, even from a peer that is idle.
-        return not place.is_shared or self.candidates.heads.all_peers_can_run(row)
+    def _may_crowd(self, row: AnyRow, lines: Sequence[Line]) -> bool:
+        """A backlog of such triggers could take all workers, and hide others in its lane."""
+        return row.trigger_state == codes.WAITING and self.admission.may_crowd(lines)
 
-    def _note_crowding(self, row: AnyRow, lines: Sequence[Line]) -> bool:
-        """Whether a backlog of such triggers could take all workers, and hide others in its lane.
-
-        If its group has come up before, the next claim reads further, as if the group were full.
-        """
-        may_crowd = row.trigger_state == codes.WAITING and self.admission.may_crowd(lines)
-        if may_crowd and self.candidates.lanes.meets_again(lines[0]):
+    def _note_crowding(self, row: AnyRow, lines: Sequence[Line]) -> None:
+        """If its group has come up before, the next claim reads further, as if that were full."""
+        if self._may_crowd(row, lines) and self.candidates.lanes.meets_again(lines[0]):
             self.set_aside.append(row)
-        return may_crowd
 
     def _fire(
         self,

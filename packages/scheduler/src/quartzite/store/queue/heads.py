@@ -1,11 +1,9 @@
 """Reading and locking the first triggers of the lines that have room."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from hashlib import sha256
 from operator import attrgetter
 
-from quartzite.jobs.manifests import Manifests, serves
 from quartzite.model import codes
 from quartzite.model.clock import TICKS_PER_SECOND
 from quartzite.model.keys import Key
@@ -15,12 +13,14 @@ from quartzite.store.db.rows import TriggerChanges, job_of, key_of, lock_trigger
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.admission import Admission, Place
 from quartzite.store.queue.claim_records import Capacity
-from quartzite.store.queue.due import DueFilter, execution_group_of
+from quartzite.store.queue.due import DueFilter
 from quartzite.store.queue.lanes import priority_of
 from quartzite.store.queue.lines import (
     LOOK_AT_LINES,
     NO_LINE,
     HeadQuery,
+    ReadHeads,
+    Wanted,
     age,
     goes_first,
     head_query,
@@ -29,7 +29,7 @@ from quartzite.store.queue.lines import (
     turn_of,
     waits_for_retry,
 )
-from quartzite.store.queue.manifests import read_manifests
+from quartzite.store.queue.peers import Peers
 from quartzite.store.queue.ready_lines import Turn
 from quartzite.store.queue.sources import Jobs, Sources
 from quartzite_core.dialect.runtime import RowLock
@@ -44,7 +44,8 @@ class Heads:
     def __init__(
         self, tx: Transaction, node: str, capacity: Capacity, sources: Sources, jobs: Jobs
     ) -> None:
-        self.tx, self._node, self.capacity, self._sources = tx, node, capacity, sources
+        self.tx, self.capacity, self._sources = tx, capacity, sources
+        self.peers = Peers(tx, node, jobs)
         self.jobs, self.admission, self.changes = jobs, Admission(tx, capacity), TriggerChanges(tx)
         self.held: set[Key] = set()
         """Triggers that cannot fire here at the moment, and that stay as they are."""
@@ -73,22 +74,45 @@ class Heads:
             series = place.is_serial and capacity.ahead
             count = min(share, 1 + capacity.ahead if series else place.room)
             counts[line] = count if place.limit else _RELEASED_AT_ONCE
-        heads = self._read(where, counts)
+        heads = self._read(where, counts, self._sources.read_heads)
         leaving = [
             line
             for line, rows in heads.items()
             if rows and counts[line] < _RELEASED_AT_ONCE and self._must_leave(line, rows[0])
         ]
-        counts |= (more := dict.fromkeys(leaving, _RELEASED_AT_ONCE))
-        heads |= self._read(where, more)
+        more = dict.fromkeys(leaving, _RELEASED_AT_ONCE)
+        heads |= self._read(where, more, self._sources.read_heads)
+        for line, count in (counts | more).items():
+            places[line].look_again = len(heads[line]) == count
+        self._pass_peers(where, heads, counts)
         self._count_lines_of(rows[0] for rows in heads.values() if rows)
-        fit = []
-        for line, place in open_.items():
-            place.look_again = len(heads[line]) == counts[line]
-            fit.append(self._sift(line, place, heads[line]))
-        ours = interleaved(fit)
+        ours = interleaved([self._sift(line, place, heads[line]) for line, place in open_.items()])
         self._yield_to_peers(ours)
         return self._rivals_in_turn(ours)
+
+    def _pass_peers(
+        self, where: DueFilter, heads: dict[Line, list[AnyRow]], counts: Mapping[Line, int]
+    ) -> None:
+        """Drop the peers' triggers for which no place is kept, and add ours from behind them.
+
+        A shared line keeps as many as those peers have idle workers, and one so that none starves.
+        """
+        places, hiding = self.admission.places, dict[Line, int]()
+        for line, rows in heads.items():
+            theirs = [row for row in rows if not (row.ours or self._must_leave(line, row))]
+            if not theirs or keeps_order((place := places[line]).limit):
+                continue
+            kept = max(1, self.peers.idle_workers(theirs[0])) if place.is_shared else 0
+            passed = set(map(key_of, theirs[kept:]))
+            heads[line] = [row for row in rows if key_of(row) not in passed]
+            if place.look_again and kept <= len(theirs) and kept < place.room:
+                hiding[line] = counts[line]
+        if hiding:
+            self._sources.bookmarks.expire()
+        for line, ours in self._read(where, hiding, self._sources.bookmarks.read).items():
+            known = set(map(key_of, heads[line]))
+            heads[line] += [row for row in ours if key_of(row) not in known]
+            places[line].look_again = len(ours) == hiding[line]
 
     def _yield_to_peers(self, ours: Sequence[AnyRow]) -> None:
         """Each node counts turns by itself, so a job that only a peer may run next goes by age."""
@@ -102,13 +126,16 @@ class Heads:
                 places[job].close()
                 places[line].behind = job  # Or the next look at the job would miss it.
 
-    def _read(self, where: DueFilter, counts: Mapping[Line, int]) -> dict[Line, list[AnyRow]]:
+    def _read(
+        self, where: DueFilter, counts: Mapping[Line, int], read: ReadHeads
+    ) -> dict[Line, list[AnyRow]]:
         """At the best priority of each line, its schedules and its one-offs take turns."""
-        heads = self._read_by_rank(where, counts, {})
+        heads = self._read_by_rank(where, counts, {}, read)
         ranks = {
             x: turn_of(rows[0])[0] for x, rows in heads.items() if rows and is_schedule(rows[0])
         }
-        for line, rest in self._read_by_rank(where, {x: counts[x] for x in ranks}, ranks).items():
+        behind = self._read_by_rank(where, {x: counts[x] for x in ranks}, ranks, read)
+        for line, rest in behind.items():
             schedules = [row for row in heads[line] if row.py_rank < ranks[line]]
             one_offs = [row for row in rest if row.py_rank == ranks[line]]
             owed = one_offs and self._goes_to_one_off(line, schedules[0], one_offs[0])
@@ -127,20 +154,20 @@ class Heads:
         return sha256(repr((turn_of(schedule), turn_of(one_off))).encode()).digest()[0] % 2 == 0
 
     def _read_by_rank(
-        self, where: DueFilter, counts: Mapping[Line, int], from_ranks: Mapping[Line, int]
+        self,
+        where: DueFilter,
+        counts: Mapping[Line, int],
+        from_ranks: Mapping[Line, int],
+        read: ReadHeads,
     ) -> dict[Line, list[AnyRow]]:
         places, heads = self.admission.places, {line.id: list[AnyRow]() for line in counts}
-        by_query = dict[HeadQuery, list[tuple[int, int]]]()
-        kinds = group_by(
-            counts, lambda line: (places[line].limit, line.queue, from_ranks.get(line))
-        )
-        for (limit, queue, rank), alike in kinds.items():
-            wanted = by_query.setdefault(
-                head_query(where, limit, queue)._replace(from_rank=rank), []
-            )
-            wanted += [(line.id, counts[line]) for line in alike]
+        by_query = dict[HeadQuery, list[Wanted]]()
+        kinds = group_by(counts, lambda line: (places[line].limit, from_ranks.get(line)))
+        for (limit, rank), alike in kinds.items():
+            wanted = by_query.setdefault(head_query(where, limit)._replace(from_rank=rank), [])
+            wanted += [Wanted(line.id, counts[line]) for line in alike]
         for query, wanted in by_query.items():
-            for row in self._sources.read_heads(self.tx, query, wanted):
+            for row in read(self.tx, query, wanted):
                 heads[row.py_line].append(row)
         return {line: heads[line.id] for line in counts}
 
@@ -177,8 +204,6 @@ class Heads:
                 self.released.append(row)
                 place.look_again = True
                 continue
-            if not (row.ours or place.is_shared):
-                break  # Each node has its own places in this line.
             place.ahead = min(place.ahead, turn_of(row)[0])
             due = (row.next_fire_time or 0) <= self.tx.now
             if due and not fit and self._waits_for_another(line, place, row):
@@ -223,31 +248,9 @@ class Heads:
         if line in self._sources.lines.freed:
             self.tx.wake_at(LOOK_AT_LINES)
 
-    @cached_property
-    def peers(self) -> Manifests:
-        nodes = read_manifests(self.tx)
-        return {node: each for node, each in nodes.items() if node != self._node}
-
-    def all_peers_can_run(self, row: AnyRow) -> bool:
-        """Those on standby do not count."""
-        code, pin = self.jobs.rows[job_of(row)].job_class_name, row.preferred_node
-        return all(
-            pin != self._node and serves(manifest, code, row.py_queue)
-            for manifest in self.peers.values()
-            if manifest is None or not manifest.standby
-        )
-
     def _peer_can_run(self, row: AnyRow, place: Place) -> bool:
         """A node on standby does not count where it would hold others up, unless in order."""
-        limit = self.tx.settings.limits.limit_for(execution_group_of(self.tx, row))
-        if limit is not None and (limit.limit, limit.scope) == (0, "cluster"):
-            return False
-        code = self.jobs.rows[job_of(row)].job_class_name
-        peers, pin = self.peers, row.preferred_node
-        allowed = [peers[pin]] if pin in peers else [*peers.values()]
-        if place.is_shared and not place.is_ordered:
-            allowed = [each for each in allowed if each is None or not each.standby]
-        return any(serves(manifest, code, row.py_queue) for manifest in allowed)
+        return bool(self.peers.able_to_run(row, on_standby=place.is_ordered or not place.is_shared))
 
     def _lock(self, heads: list[AnyRow]) -> list[AnyRow]:
         """Lock as many heads as the node can take, and put the released ones in their lanes."""

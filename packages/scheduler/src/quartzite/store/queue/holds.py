@@ -126,7 +126,7 @@ class Holds:
     ) -> None:
         """Leave a trigger whose arguments do not fit here to a peer, or else park it."""
         # This node is listed without jobs, so that a trigger that is pinned to it is not left.
-        nodes = {**self._candidates.heads.peers, self._claimant.node: Manifest({})}
+        nodes = {**self._candidates.heads.peers.manifests, self._claimant.node: Manifest({})}
         signature = definition.parameters.signature
         if not can_be_run(row, definition.class_name, arguments, nodes, unlike=signature):
             self._changes.set(key, **parking_columns(self._tx, signature.why_not(arguments)))

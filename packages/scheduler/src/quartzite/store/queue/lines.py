@@ -4,21 +4,19 @@ Such a trigger leaves its lane, once, as BLOCKED with the line's id. Only the he
 read again, when it has room. Nodes of 0.1.0 put it back in its lane at their next sweep.
 
 A trigger that needs a place in two lines waits in only one, and the node remembers that line as
-being behind the other. A line is split into branches where its triggers could otherwise hold up
-unlike ones: a job's line by group, and a line under a node's own limit by queue. The latter is
-still read past the jobs that the node does not know, or that are pinned to another node. A head
-that no working node can run goes back to its lane.
+being behind the other. A job's line has a branch for each group, so that a full group holds up no
+other. A head that no working node can run goes back to its lane.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, bindparam, case, literal_column, select
 
 from quartzite.model import codes
-from quartzite.model.lines import Line, group_branch, group_line, job_line, queue_branch
+from quartzite.model.lines import Line, group_branch, group_line, job_line
 from quartzite.rules import GroupLimit
 from quartzite.store.db.batches import AnyRow, AnySelect
 from quartzite.store.db.rows import job_of
@@ -50,15 +48,29 @@ RANKS_PER_PRIORITY = 2
 _HEAD_COLUMNS = (*PLACE_COLUMNS, "py_line", "py_rank", "preferred_node")
 
 
+Resume = Literal["same_time", "later"]
+"""The two ranges of the index that follow a trigger. Not every database can read them as one."""
+
+
 class HeadQuery(NamedTuple):
     where: DueFilter
     only_ours: bool
     """Read past triggers that the node cannot run. Otherwise their column `ours` is 0."""
     from_rank: int | None = None
+    resume: tuple[int, Resume] | None = None
+    """Read only this rank, and that part of it."""
 
 
-ReadHeads = Callable[[Transaction, HeadQuery, Sequence[tuple[int, int]]], list[AnyRow]]
-"""For pairs of a line's id and a count, so many of that line's first triggers, in order."""
+class Wanted(NamedTuple):
+    line: int
+    most: int
+    time: int = 0
+    name: str = ""
+    """With `time`, that of the trigger at which a read resumes."""
+
+
+ReadHeads = Callable[[Transaction, HeadQuery, Sequence[Wanted]], list[AnyRow]]
+"""Gives each line's first triggers, in order."""
 ListLines = Callable[[Transaction, DueFilter], list[int]]
 
 
@@ -68,7 +80,7 @@ def limit_of(tx: Transaction, line: Line) -> GroupLimit | None:
     return tx.settings.limits.limit_for(None if line.group == NO_GROUP else line.group)
 
 
-def lines_of(tx: Transaction, row: AnyRow, queue: str, *, exclusive: bool) -> tuple[Line, ...]:
+def lines_of(tx: Transaction, row: AnyRow, *, exclusive: bool) -> tuple[Line, ...]:
     """What a trigger or a firing needs a place in. It waits in the first, whichever is full.
 
     That holds only triggers that need the same places, unless their group keeps an order.
@@ -77,9 +89,7 @@ def lines_of(tx: Transaction, row: AnyRow, queue: str, *, exclusive: bool) -> tu
     limit = tx.settings.limits.limit_for(group)
     own = () if limit is None else (group_line(group or NO_GROUP),)
     if not exclusive:
-        if limit is None or limit.is_shared or queue == codes.DEFAULT_QUEUE:
-            return own
-        return queue_branch(group or NO_GROUP, queue), *own
+        return own
     job = job_line(job_of(row))
     if keeps_order(limit):
         return *own, job
@@ -101,14 +111,13 @@ def in_line(row: AnyRow) -> bool:
 def loses_place(row: AnyRow, changed: Mapping[str, Any]) -> bool:
     """The trigger waits in line, and these columns change which line, or its place in that.
 
-    One that has come back to the front stays there, whatever its priority and queue. If its line
-    is that of its old queue, the next claim that reads it puts it back in its lane.
+    One that has come back to the front stays there, whatever its priority.
     """
     if not in_line(row):
         return False
     names = ["execution_group", "next_fire_time"]
     if not goes_first(row.py_rank or 0):
-        names += ["py_queue", "priority"]
+        names.append("priority")
     return any(name in changed and changed[name] != getattr(row, name) for name in names)
 
 
@@ -160,7 +169,7 @@ def back_in_line(
     A `retry` keeps its place only in an ordered group. It goes before all others there, and a
     `rerun` goes before those that have never started. One that is paused keeps its place too.
     """
-    for line in lines_of(tx, fired, trigger.py_queue, exclusive=bool(fired.is_nonconcurrent))[:1]:
+    for line in lines_of(tx, fired, exclusive=bool(fired.is_nonconcurrent))[:1]:
         limit = limit_of(tx, line)
         if limit is not None and (limit.ordered if retry else limit.limit == 1):
             tx.wake_at(LOOK_AT_LINES)
@@ -170,20 +179,15 @@ def back_in_line(
     return {}
 
 
-def head_query(where: DueFilter, limit: GroupLimit | None, queue: str | None) -> HeadQuery:
-    """A line that the cluster shares is read whole, so that another node's trigger has its turn.
-
-    So is one of a queue that the node does not serve, where a search would find nothing.
-    """
-    if limit is None:
-        return HeadQuery(where, only_ours=True)
-    if limit.ordered:
+def head_query(where: DueFilter, limit: GroupLimit | None) -> HeadQuery:
+    """A line that this node has no limit for may be a peer's, and so it takes out only its own."""
+    if limit is not None and limit.ordered:
         where = replace(where, exclusions=Exclusions())
-    served = where.queues is None or (queue or codes.DEFAULT_QUEUE) in where.queues
-    return HeadQuery(where, served and not limit.is_shared)
+    return HeadQuery(where, only_ours=limit is None)
 
 
-def heads_of(query: HeadQuery, line: ColumnElement[Any]) -> AnySelect:
+def heads_of(query: HeadQuery, wanted: Callable[[str], ColumnElement[Any]]) -> AnySelect:
+    """`wanted` gives the fields of `Wanted`, by name."""
     where, t = query.where, query.where.triggers.c
     one, zero = literal_column("1", Integer), literal_column("0", Integer)
     ours = one if query.only_ours else case((can_run(where), one), else_=zero)
@@ -191,27 +195,31 @@ def heads_of(query: HeadQuery, line: ColumnElement[Any]) -> AnySelect:
         *(t[name] for name in _HEAD_COLUMNS),
         where.runtime.byte_length(t.job_data).label("data_size"),
         ours.label("ours"),
-    ).where(where.in_state(codes.BLOCKED), t.py_line == line)
+    ).where(where.in_state(codes.BLOCKED), t.py_line == wanted("line"))
     unflooded = replace(where.exclusions, flooded=frozenset())
     heads = heads.where(*not_excluded(replace(where, exclusions=unflooded)))
     heads = heads.where(can_run(where)) if query.only_ours else heads
     if query.from_rank is not None:
         heads = heads.where(t.py_rank >= query.from_rank)
+    if query.resume is not None:
+        (rank, part), time = query.resume, t.next_fire_time
+        same_time = (time == wanted("time")) & (t.trigger_name >= wanted("name"))
+        heads = heads.where(
+            t.py_rank == rank, time > wanted("time") if part == "later" else same_time
+        )
     return heads.order_by(t.py_rank, t.next_fire_time, t.trigger_name)
 
 
 @lru_cache(128)
 def _heads(query: HeadQuery) -> AnySelect:
-    return heads_of(query, bindparam("line"))
+    return heads_of(query, bindparam)
 
 
-def read_heads(
-    tx: Transaction, query: HeadQuery, wanted: Sequence[tuple[int, int]]
-) -> list[AnyRow]:
+def read_heads(tx: Transaction, query: HeadQuery, wanted: Sequence[Wanted]) -> list[AnyRow]:
     heads, rows = _heads(query), list[AnyRow]()
-    for id_, count in wanted:
-        values = {"node": query.where.node, "line": id_}
-        rows += tx.rows(heads, RowLock.READ_PAST, most=count, parameters=values)
+    for line, most, time, name in wanted:
+        values = {"node": query.where.node, "line": line, "time": time, "name": name}
+        rows += tx.rows(heads, RowLock.READ_PAST, most=most, parameters=values)
     return rows
 
 

@@ -11,6 +11,7 @@ from quartzite.model.settings import Settings
 from quartzite.store.db.batches import JOB, AnyRow
 from quartzite.store.db.rows import job_of
 from quartzite.store.db.transaction import Transaction
+from quartzite.store.queue.bookmarks import Bookmarks
 from quartzite.store.queue.due import Claimant
 from quartzite.store.queue.floor import BOTTOM, Floor
 from quartzite.store.queue.lanes import Lanes
@@ -19,7 +20,7 @@ from quartzite.store.queue.ready_lines import ReadyLines
 
 _MARGIN = 2.0
 
-_kind = attrgetter(*JOB, "execution_group", "trigger_group", "py_queue")
+_kind = attrgetter(*JOB, "execution_group", "trigger_group")
 
 
 class LockWaits:
@@ -49,6 +50,7 @@ class Sources:
     read_heads: ReadHeads
     lock_waits: LockWaits
     floor: Floor
+    bookmarks: Bookmarks
     lines: ReadyLines = field(default_factory=ReadyLines)
     checked: tuple[int, set[object]] = field(default_factory=lambda: (BOTTOM, set()))
     """A floor, and triggers in the lanes that are known to have no earlier one under it."""
@@ -84,5 +86,5 @@ class Jobs:
         if not (self._limited or exclusive):
             return ()
         if (lines := self._lines.get(alike := (_kind(row), exclusive))) is None:
-            lines = self._lines[alike] = lines_of(self._tx, row, row.py_queue, exclusive=exclusive)
+            lines = self._lines[alike] = lines_of(self._tx, row, exclusive=exclusive)
         return lines

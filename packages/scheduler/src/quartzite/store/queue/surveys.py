@@ -8,7 +8,14 @@ from quartzite.store.db.rows import job_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.admission import full_in_cluster
 from quartzite.store.queue.due import Claimant
-from quartzite.store.queue.lines import HeadQuery, ReadHeads, limit_of, turn_of, waits_for_retry
+from quartzite.store.queue.lines import (
+    HeadQuery,
+    ReadHeads,
+    Wanted,
+    limit_of,
+    turn_of,
+    waits_for_retry,
+)
 from quartzite.store.queue.ready_lines import LineStatus
 from quartzite.store.queue.sources import Jobs
 
@@ -23,7 +30,7 @@ def survey(
     A full one is not, since a claim would wait for the cluster's lock only to find it full.
     """
     query = HeadQuery(claimant.filter(tx), only_ours=False)
-    heads = read_heads(tx, query, [(id_, 1) for id_ in ids]) if ids else []
+    heads = read_heads(tx, query, [Wanted(id_, 1) for id_ in ids]) if ids else []
     jobs, found = Jobs(tx, claimant), dict[Line, LineStatus]()
     jobs.read(map(job_of, heads))
     for row in heads:

@@ -22,7 +22,7 @@ from quartzite.store.queue.claim_records import Capacity, Claim
 from quartzite.store.queue.claiming import Claiming
 from quartzite.store.queue.due import ALL_LANES, Claimant, DueFilter, Lane, Span
 from quartzite.store.queue.lanes import MOST_PRIORITIES
-from quartzite.store.queue.lines import HeadQuery, heads_of
+from quartzite.store.queue.lines import HeadQuery, Wanted, heads_of
 
 logger = logging.getLogger("quartzite")
 
@@ -49,20 +49,25 @@ def _list_lines(tx: Transaction, where: DueFilter) -> list[int]:
     return [id_ for (id_,) in send(tx, _search(tx.tables, "lines"), {"sched_name": tx.scheduler})]
 
 
+def _arrays(query: HeadQuery) -> tuple[str, ...]:
+    return Wanted._fields if query.resume else ("line", "most")
+
+
 @lru_cache(128)
 def _heads(query: HeadQuery) -> AnySelect:
-    arrays = (cast(cast(bindparam(name), Text), ARRAY(BigInteger)) for name in ("ids", "counts"))
-    wanted = func.unnest(*arrays).table_valued("id", "most").render_derived("wanted")
-    heads = heads_of(query, wanted.c.id).limit(wanted.c.most).lateral("heads")
+    arrays = (
+        cast(cast(bindparam(field), Text), ARRAY(Text if field == "name" else BigInteger))
+        for field in _arrays(query)
+    )
+    wanted = func.unnest(*arrays).table_valued(*_arrays(query)).render_derived("wanted")
+    heads = heads_of(query, wanted.c.__getitem__).limit(wanted.c.most).lateral("heads")
     return select(heads).select_from(wanted.join(heads, true()))
 
 
-def _read_heads(
-    tx: Transaction, query: HeadQuery, wanted: Sequence[tuple[int, int]]
-) -> list[AnyRow]:
-    ids, counts = map(array_literal, zip(*wanted, strict=True))
-    values = {"node": query.where.node, "ids": ids, "counts": counts}
-    return list(tx.rows(_heads(query), parameters=values))
+def _read_heads(tx: Transaction, query: HeadQuery, wanted: Sequence[Wanted]) -> list[AnyRow]:
+    columns = zip(_arrays(query), zip(*wanted, strict=True), strict=False)
+    values = {field: array_literal(column) for field, column in columns}
+    return list(tx.rows(_heads(query), parameters=values | {"node": query.where.node}))
 
 
 class PostgresClaiming(Claiming):

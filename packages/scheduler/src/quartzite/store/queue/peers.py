@@ -1,0 +1,49 @@
+"""What a claim knows of the other nodes: which can run a trigger, and how busy they are."""
+
+from functools import cached_property
+
+from sqlalchemy import func, select
+
+from quartzite.jobs.manifests import Manifests, serves
+from quartzite.store.db.batches import AnyRow
+from quartzite.store.db.rows import job_of
+from quartzite.store.db.transaction import Transaction
+from quartzite.store.queue.due import execution_group_of
+from quartzite.store.queue.manifests import read_manifests
+from quartzite.store.queue.sources import Jobs
+
+
+class Peers:
+    def __init__(self, tx: Transaction, node: str, jobs: Jobs) -> None:
+        self._tx, self._node, self._jobs = tx, node, jobs
+
+    @cached_property
+    def manifests(self) -> Manifests:
+        nodes = read_manifests(self._tx)
+        return {node: each for node, each in nodes.items() if node != self._node}
+
+    def able_to_run(self, row: AnyRow, *, on_standby: bool) -> Manifests:
+        limit = self._tx.settings.limits.limit_for(execution_group_of(self._tx, row))
+        if limit is not None and (limit.limit, limit.scope) == (0, "cluster"):
+            return {}
+        code, pin = self._jobs.rows[job_of(row)].job_class_name, row.preferred_node
+        allowed = {pin: self.manifests[pin]} if pin in self.manifests else self.manifests
+        return {
+            node: each
+            for node, each in allowed.items()
+            if serves(each, code, row.py_queue) and (on_standby or each is None or not each.standby)
+        }
+
+    def idle_workers(self, row: AnyRow) -> int:
+        """Those that could start this trigger's job now."""
+        return sum(
+            max(0, each.workers - self._firings.get(node, 0))
+            for node, each in self.able_to_run(row, on_standby=False).items()
+            if each is not None
+        )
+
+    @cached_property
+    def _firings(self) -> dict[str, int]:
+        tx, fired = self._tx, self._tx.tables.fired_triggers
+        query = select(fired.c.instance_name, func.count()).where(tx.where(fired))
+        return {node: int(n) for node, n in tx.rows(query.group_by(fired.c.instance_name))}

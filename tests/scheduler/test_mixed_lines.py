@@ -1,0 +1,153 @@
+"""A group's line, where it holds triggers that only some of the nodes can run."""
+
+import math
+import uuid
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from quartzite import GroupLimit
+from quartzite.jobs.firing import FinishedFiring
+from quartzite.jobs.manifests import encode_manifest, make_manifest
+from quartzite.model.codes import Ending
+from quartzite.model.lines import group_line
+from quartzite.store.queue import bookmarks
+from quartzite.store.queue.claim_records import Capacity
+from quartzite.store.queue.due import Claimant
+from quartzite.store.queue.lines import HeadQuery, Wanted, line_columns
+from tests.scheduler.support import at, eventually, queue_of
+from tests.scheduler.test_lines import calls, in_line, register
+from tests.scheduler.test_turns import ROOMY
+from tests.support.variants import first_on_every_engine
+
+ONLY_BY = {"queue": {"queue": "video"}, "pin": {"node": "busy"}, "code": {}}
+
+
+@pytest.fixture
+def lasting_bookmarks(monkeypatch):
+    monkeypatch.setattr(bookmarks, "_PAUSE_PER_SECOND", math.inf)
+    monkeypatch.setattr(bookmarks, "_LONGEST_PAUSE", math.inf)
+
+
+class Node:
+    """Its peers take it for a working one, but it claims only when it is told to."""
+
+    def __init__(self, cluster, queues, limit, workers=10):
+        self.name, self.workers, self.running = queues, workers, []
+        self.scheduler = cluster.node(limits={"t:*": limit}, queues=[*queues])
+        self.job = register([self.scheduler], lambda tenant, n: None)
+        self.queue, self.code = queue_of(self.scheduler), self.scheduler._registry.by_code
+        manifest = replace(
+            make_manifest(self.code.values(), {}, frozenset(queues)), workers=workers
+        )
+        cluster.insert(
+            "scheduler_state", instance_name=self.name, last_checkin_time=0, checkin_interval=1
+        )
+        cluster.insert("py_nodes", instance_name=self.name, manifest=encode_manifest(manifest))
+
+    def claim(self):
+        """Fill the free workers, and tell how many jobs that started."""
+        claiming, before = self.queue.claiming, len(self.running)
+        claimant = Claimant(self.name, self.code, new_id)
+        claiming.start_over()
+        claiming.next_due(claimant)
+        while free := self.workers - len(self.running):
+            claim = claiming.claim(claimant, Capacity(free))
+            self.running += claim.firings
+            if not claim.more:
+                break
+        return len(self.running) - before
+
+    def finish(self, count):
+        ended, self.running = self.running[:count], self.running[count:]
+        firings = [FinishedFiring(each, Ending.SUCCESS, each.due) for each in ended]
+        assert sum(map(len, self.queue.complete(self.name, new_id, firings))) == len(ended)
+        self.queue.claiming.freed(ended)
+        return len(ended)
+
+
+def new_id():
+    return uuid.uuid4().hex
+
+
+@first_on_every_engine(
+    ["limit", "only_by"], **{f"{x}-{by}": (x, by) for x in reversed(ROOMY) for by in ONLY_BY}
+)
+def test_a_busy_nodes_backlog_leaves_a_roomy_group_to_an_idle_node(
+    cluster, gate, lasting_bookmarks, limit, only_by
+):
+    limits, ran = {"t:*": ROOMY[limit]}, []
+    busy = cluster.node(node_id="busy", limits=limits, workers=1, max_ahead=0)
+    idle = cluster.node(limits=limits, workers=1, max_ahead=0, queues=["default"])
+    slow = register([busy] if only_by == "code" else [idle, busy], lambda tenant, n: gate.wait(n))
+    quick = idle.job(lambda n: ran.append(n), name="quick", execution_group="t:a")
+    slow.using(at=at(hours=-1), **ONLY_BY[only_by]).enqueue_many(calls("a", 30))
+    with busy:
+        gate.arrival()
+        cluster.update("triggers", line_columns(group_line("t:a"), -10, 0), trigger_state="WAITING")
+        with idle:
+            for priority in (5, 1, 9):
+                quick.using(priority=priority).enqueue_many([{"n": priority}] * 4)
+            eventually(lambda: len(ran) == 12)
+        gate.open()
+
+
+@pytest.mark.parametrize("limit", [GroupLimit(8, "cluster"), GroupLimit(rate="8/h")])
+@pytest.mark.parametrize(("running", "kept"), [(0, 3), (1, 2), (3, 1)])
+def test_places_are_kept_for_a_peers_idle_workers_and_always_one(cluster, limit, running, kept):
+    ours, peer = Node(cluster, "x", limit), Node(cluster, "y", limit, workers=3)
+    peer.job.using(queue="y").enqueue_many(calls("b", running))
+    assert peer.claim() == running
+    peer.job.using(queue="y", at=at(hours=-1)).enqueue_many(calls("a", 20))
+    cluster.update("triggers", line_columns(group_line("t:a"), -10, 0), trigger_state="WAITING")
+    ours.job.using(queue="x").enqueue_many(calls("a", 20))
+    assert ours.claim() == 8 - kept
+
+
+@first_on_every_engine(["seed"], **{str(seed): (seed,) for seed in range(4)})
+def test_unlike_nodes_keep_the_limit_and_never_leave_the_work_to_each_other(cluster, seed):
+    random, waiting = Random(seed), 0
+    limit = GroupLimit(random.choice((2, 3, 5)), "cluster")
+    nodes = [Node(cluster, queues, limit, random.randint(1, 4)) for queues in ("x", "y", "yz")]
+    for step in range(cluster.scaled(40)):
+        node, count = random.choice(nodes), random.randint(1, 8)
+        if step % 4 == 0:
+            options = {"queue": random.choice("xyz"), "priority": random.choice((5, 5, 6))}
+            node.job.using(**options).enqueue_many(calls("a", count))
+            waiting += count
+        node.finish(random.randint(0, 3))
+        waiting -= node.claim()
+        assert sum(len(each.running) for each in nodes) <= limit.limit
+    while waiting:
+        for node in nodes:
+            node.finish(9)
+        started = sum(node.claim() for node in nodes)
+        assert 0 < started <= limit.limit
+        waiting -= started
+
+
+def test_bookmarks_find_what_a_search_would(cluster, lasting_bookmarks):
+    random, node = Random(0), cluster.node(queues=["ours"])
+    job, claiming = register([node], lambda tenant, n: None), queue_of(node).claiming
+    claimant = Claimant("a", node._registry.by_code, new_id)
+    marks = bookmarks.Bookmarks(claiming.read_heads)
+
+    def compare(tx):
+        wanted = [Wanted(group_line(x).id, random.randint(1, 4)) for x in "ab"]
+        query = HeadQuery(claimant.filter(tx), only_ours=True)
+        found = sorted(marks.read(tx, query, wanted), key=lambda row: row.py_line)
+        assert found == sorted(claiming.read_heads(tx, query, wanted), key=lambda row: row.py_line)
+        return found
+
+    for step in range(cluster.scaled(40)):
+        line, rank = group_line(random.choice("ab")), -2 * random.randint(4, 6)
+        queue = random.choice(("ours", "ours", "theirs"))
+        job.using(key=f"k{step}", queue=queue, at=at(seconds=-random.randrange(3))).enqueue("a", 0)
+        cluster.update("triggers", line_columns(line, rank, 0), trigger_name=f"k{step}")
+        if queue == "ours":
+            marks.note_join(line.id, rank, cluster.row("triggers", trigger_name=f"k{step}"))
+        found = node._transactions.read(compare)
+        if found and step % 3 == 0:
+            assert node.triggers.remove(random.choice(found).trigger_name)
+    assert in_line(cluster)
