@@ -108,9 +108,9 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> int:
     remove_triggers(tx, list(lock_triggers(tx, old.doubled).values()))
     if (kept := old.kept_queues) is None:
         return 0
-    new = require_job(tx, job.key, {job.key: job})
+    require_job(tx, job.key, {job.key: job})
     if job.save_data and not old.is_in_use(job):
-        _move_data(tx, old.row, new, job)
+        _move_data(tx, old.row, job)
     triggers = tx.tables.triggers
     query = select(triggers).where(tx.where(triggers, **job_columns(former)))
     if kept:
@@ -129,10 +129,11 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> int:
     return len(rows)
 
 
-def _move_data(tx: Transaction, old: AnyRow, new: AnyRow, job: JobDefinition) -> None:
+def _move_data(tx: Transaction, old: AnyRow, job: JobDefinition) -> None:
     """What has been saved under the present name is newer, and stays."""
     saved = {**job.data, **job_data.data_or_nothing(old.job_data)}
-    if job_data.data_or_nothing(new.job_data) == job.data != saved:
+    new = find_job(tx, job.key)
+    if new and job_data.data_or_nothing(new.job_data) == job.data != saved:
         find_job(tx, job.key, RowLock.UPDATE)
         data = {"job_data": job_data.encode_data(saved)}
         tx.update(tx.tables.job_details, JOB, [job_columns(job.key) | data])

@@ -20,6 +20,8 @@ from quartzite_core.dialect.runtime import RowLock
 
 Returned = TypeVar("Returned")
 
+_CODE = ("job_class_name", "is_nonconcurrent")
+
 
 def job_row(definition: JobDefinition) -> dict[str, Any]:
     return {
@@ -40,11 +42,19 @@ def find_job(tx: Transaction, key: Key, lock: RowLock | None = None) -> AnyRow |
     return rows[0] if rows else None
 
 
+def _find_code(tx: Transaction, key: Key, lock: RowLock | None) -> AnyRow | None:
+    rows = tx.fetch(tx.tables.job_details, JOB, [key], _CODE, lock)
+    return rows[0] if rows else None
+
+
 def require_job(tx: Transaction, key: Key, definitions: Mapping[Key, JobDefinition]) -> AnyRow:
-    """Keep a job from being deleted, storing it first if this process has its code."""
+    """Keep a job from being deleted, storing it first if this process has its code.
+
+    The row has only the columns that tell which code it runs, and how.
+    """
     # In a snapshot, a locking read that misses would lock the gap. The trigger's foreign key
     # keeps a job that a plain read finds.
-    row = find_job(tx, key, None if tx.lock_to_see_commits else RowLock.KEY_SHARE)
+    row = _find_code(tx, key, None if tx.lock_to_see_commits else RowLock.KEY_SHARE)
     if row is None and key in definitions:
         _store_registered(tx, definitions[key], definitions.values())
     return _lock_or_store(tx, key, definitions) if row is None else row
@@ -62,13 +72,13 @@ def with_job(
         return insert(row)
     except IntegrityError:
         # MySQL has undone only the statement, so the transaction can go on.
-        if not tx.lock_to_see_commits or find_job(tx, key, RowLock.KEY_SHARE) is not None:
+        if not tx.lock_to_see_commits or _find_code(tx, key, RowLock.KEY_SHARE) is not None:
             raise
     return insert(_lock_or_store(tx, key, definitions))
 
 
 def _lock_or_store(tx: Transaction, key: Key, definitions: Mapping[Key, JobDefinition]) -> AnyRow:
-    while (row := find_job(tx, key, RowLock.KEY_SHARE)) is None:
+    while (row := _find_code(tx, key, RowLock.KEY_SHARE)) is None:
         if key not in definitions:
             raise NotFoundError(f"The job {key} is not stored. Check its name and group.")
         tx.insert_if_absent(tx.tables.job_details, job_row(definitions[key]))
