@@ -1,7 +1,7 @@
 """Rows as named tuples, whose attributes are read ten times as fast as those of SQLAlchemy's."""
 
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -19,6 +19,10 @@ def row_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], AnyRow]:
     """The attributes are in lower case, although some databases name columns in upper case."""
     row = namedtuple("row", map(str.lower, names), rename=True)  # type: ignore[misc]
     return cast(Any, partial(tuple.__new__, row))  # type: ignore[no-any-return]
+
+
+def as_row(values: Mapping[str, Any]) -> AnyRow:
+    return row_maker(tuple(values))(values.values())
 
 
 def named(rows: Sequence[AnyRow]) -> list[AnyRow]:

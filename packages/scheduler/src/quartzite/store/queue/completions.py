@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from quartzite.jobs.endings import Fail
 from quartzite.jobs.firing import ClaimedFiring, FinishedFiring
@@ -184,10 +183,6 @@ class _Completion:
         unstarted = firing.ending is Ending.UNSTARTED
         kept = kept_trigger(row, claimed.id) if replaced else None
         own, superseded = kept or row, replaced and kept is None
-        # A kept job needs a trigger of its own only if it goes on.
-        next_row: Callable[[], AnyRow] = (
-            partial(reruns.set_aside, row, fired) if kept else lambda: row
-        )
         if firing.snooze is not None and not (interrupted or firing.unschedule):
             until = self.tx.now + firing.snooze
             if superseded:
@@ -195,10 +190,8 @@ class _Completion:
                     firing = self._failed(firing, _SNOOZE_SUPERSEDED)
             elif until <= (own.end_time or until):
                 run = replace(claimed, next=None, timelines=None) if kept else claimed
-                in_place = latest or kept is not None
-                snooze(
-                    self.tx, self.changes, reruns, run, next_row(), fired, until, latest=in_place
-                )
+                row, in_place = reruns.going_on(row, fired), latest or kept is not None
+                snooze(self.tx, self.changes, reruns, run, row, fired, until, latest=in_place)
                 self.runs_again.add(claimed.id)
                 return
             else:
@@ -220,10 +213,11 @@ class _Completion:
         final = superseded or interrupted or firing.unschedule or _FAIL in firing.error_types
         if ending is Ending.FAILURE and not final:
             if (latest or kept) and (when := self.retries.time_for(firing, own, is_last=replaced)):
-                self.retries.schedule(claimed, next_row(), fired, when)
+                self.retries.schedule(claimed, reruns.going_on(row, fired), fired, when)
                 self.runs_again.add(claimed.id)
                 return
-            if self.retries.give_up(firing, own, next_row, is_last=replaced):
+            if self.retries.give_up(firing, own, is_last=replaced):
+                self.retries.hold(firing, row := reruns.going_on(row, fired))
                 if not replaced:
                     self.settlement.end(row, ending, runs_again=True)
                 return

@@ -5,10 +5,8 @@ the same id hold the continuations that it discarded.
 """
 
 import json
-from collections import namedtuple
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
-from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import or_, select
@@ -19,6 +17,7 @@ from quartzite.model.ids import is_chosen
 from quartzite.model.keys import FAN_IN_GROUP, Key
 from quartzite.rules import Once, encode_schedule, from_ticks, to_ticks
 from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, KeyColumns, Values
+from quartzite.store.db.named_rows import as_row
 from quartzite.store.db.rows import (
     NO_PARENT,
     Timelines,
@@ -177,22 +176,13 @@ def add_continuations(
 ) -> None:
     """Keep triggers, each with its schedule's row, that came after a locked failure."""
     table, document, id_ = tx.tables.py_failures, document_of(failure), failure.failure_id
-    pairs = [(_as_row(trigger), _as_row(schedule)) for trigger, schedule in children]
+    pairs = [(as_row(trigger), as_row(schedule)) for trigger, schedule in children]
     copies = _job_copies(tx, (job_of(trigger) for trigger, _ in pairs))
     numbered = enumerate(pairs, document["continuations"] + 1)
     tx.insert(table, [_child_row(copies, id_, ordinal, *pair) for ordinal, pair in numbered])
     document["continuations"] += len(pairs)
     first = table.update().where(tx.where(table, failure_id=id_, ordinal=0))
     tx.change(first.values(trigger_columns=_encode(document)))
-
-
-def _as_row(values: Values) -> Any:
-    return _row_class(tuple(values))(**values)
-
-
-@cache
-def _row_class(names: tuple[str, ...]) -> Any:
-    return namedtuple("Row", names)
 
 
 def resume_kept(tx: Transaction, equal: Mapping[str, str]) -> None:

@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from quartzite.jobs.options import Derived, copied_columns
 from quartzite.model import codes, job_data
@@ -11,6 +10,7 @@ from quartzite.model.clock import instant
 from quartzite.model.keys import RECOVERY_GROUP, Key
 from quartzite.rules import Once, encode_schedule
 from quartzite.store.db.batches import GROUP, TRIGGER, AnyRow
+from quartzite.store.db.named_rows import as_row
 from quartzite.store.db.rows import (
     TriggerChanges,
     has_fixed_delay,
@@ -53,9 +53,7 @@ def kept_trigger(trigger: AnyRow, firing_id: str) -> AnyRow | None:
         return None
     data, replaced = data_of_run(trigger, firing_id)
     kept = job_data.data_or_nothing(job_data.data_or_nothing(data).get(job_data.KEPT))
-    if not (replaced and kept):
-        return None
-    return cast("AnyRow", SimpleNamespace(**values_of(trigger) | kept))
+    return as_row(values_of(trigger) | kept) if replaced and kept else None
 
 
 def recovery_key(firing_id: str) -> Key:
@@ -122,12 +120,14 @@ class Reruns:
         else:
             self._move(trigger, own, fired, recovery_key(fired.entry_id), columns)
 
-    def set_aside(self, trigger: AnyRow, fired: AnyRow) -> AnyRow:
-        """Give a kept job a trigger of its own, as it would be at the end of its run.
+    def going_on(self, trigger: AnyRow, fired: AnyRow) -> AnyRow:
+        """The trigger that a firing's job goes on under. The caller must make it due, or pause it.
 
-        The caller must make that due again, or pause it.
+        A kept job gets one of its own, as that would be at the end of its run.
         """
-        own, key = kept_trigger(trigger, fired.entry_id) or trigger, stand_in_for(key_of(trigger))
+        if (own := kept_trigger(trigger, fired.entry_id)) is None:
+            return trigger
+        key = stand_in_for(key_of(trigger))
         data = job_data.data_or_nothing(data_of_run(trigger, fired.entry_id)[0])
         columns = {
             "trigger_state": codes.COMPLETE,

@@ -1,6 +1,5 @@
 """Retrying a failed firing, or announcing that its retries have run out."""
 
-from collections.abc import Callable
 from random import Random
 
 from quartzite.jobs.firing import ClaimedFiring, FinishedFiring
@@ -8,6 +7,7 @@ from quartzite.model import codes, job_data
 from quartzite.model.clock import instant
 from quartzite.model.codes import Ending
 from quartzite.model.events import TriggerEvent
+from quartzite.model.keys import Key
 from quartzite.model.records import Pause
 from quartzite.rules import Retry, from_ticks, retry_time
 from quartzite.store.db.batches import AnyRow
@@ -73,10 +73,8 @@ class Retries:
             self.changes.set(key, job_data=job_data.acquitted(stored))
         tx.wake_at(when)
 
-    def give_up(
-        self, firing: FinishedFiring, row: AnyRow, next_row: Callable[[], AnyRow], *, is_last: bool
-    ) -> bool:
-        """Announce that retries have run out. True if the occurrence is kept, paused, instead."""
+    def give_up(self, firing: FinishedFiring, row: AnyRow, *, is_last: bool) -> bool:
+        """Announce that retries have run out. True if the caller is to `hold` the occurrence."""
         claimed, tx, key = firing.claimed, self.tx, firing.claimed.trigger
         policy, pending = self._policy(firing, row), self.changes.of(key)
         state = codes.COMPLETE if is_last else pending.get("trigger_state", row.trigger_state)
@@ -94,12 +92,15 @@ class Retries:
         pauses = claimed.definition.pause_when_exhausted
         if not (self.settings.pause_when_exhausted if pauses is None else pauses):
             return False
-        record = pause_columns(tx, "triggers", Pause(firing.error, RETRIES_EXHAUSTED))
-        if state == codes.COMPLETE:
-            # Its last occurrence is kept, arguments and all, to run again when it is resumed.
-            again = {"next_fire_time": tx.now, "misfire_orig_fire_time": claimed.scheduled}
-            key = key_of(next_row())
-            self.changes.set(key, trigger_state=codes.PAUSED, retry_attempt=0, **again, **record)
-        elif state in codes.PAUSING:
-            self.changes.set(key, trigger_state=codes.PAUSING[state], **record)
+        if state in codes.PAUSING:
+            self._pause(firing, key, codes.PAUSING[state])
         return bool(state == codes.COMPLETE)
+
+    def hold(self, firing: FinishedFiring, row: AnyRow) -> None:
+        """Keep a trigger's last occurrence, arguments and all, to run again when it is resumed."""
+        again = {"next_fire_time": self.tx.now, "misfire_orig_fire_time": firing.claimed.scheduled}
+        self._pause(firing, key_of(row), codes.PAUSED, retry_attempt=0, **again)
+
+    def _pause(self, firing: FinishedFiring, key: Key, state: str, **columns: int) -> None:
+        record = pause_columns(self.tx, "triggers", Pause(firing.error, RETRIES_EXHAUSTED))
+        self.changes.set(key, trigger_state=state, **columns, **record)
