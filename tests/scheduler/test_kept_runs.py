@@ -15,12 +15,13 @@ class Keyed:
     """A job whose call "old" takes the given steps, one in each run."""
 
     def __init__(self, scheduler, *steps, key="k", **options):
-        self.runs, steps = [], iter(steps)
+        self.runs, self.steps = [], iter(steps)
 
         def job(context: JobContext, name):
             self.runs.append((name, context.attempt, (context.fired_time - START).total_seconds()))
             if name == "old":
-                next(steps, lambda: None)()
+                self.context = context
+                next(self.steps, lambda: None)()
             return name
 
         self.job = scheduler.job(job, keep_result=True, **options).using(key=key)

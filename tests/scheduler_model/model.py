@@ -217,6 +217,16 @@ class Model:
     def _waiting_on(self, key):
         return [t for t in self.triggers.values() if t.state == "awaiting" and t.parent == key]
 
+    def _settle(self, parent, outcome):
+        for child in self._waiting_on(parent.key):
+            (self._release if child.when in (outcome, "any") else self._discard)(child)
+
+    def _rename(self, trigger, key):
+        for child in self._waiting_on(trigger.key):
+            child.parent = key
+        trigger.key = key
+        self.triggers[key] = trigger
+
     def _release(self, trigger):
         trigger.start = trigger.next = max(self.now, trigger.start)
         exempt = trigger.resumed_in_paused_group and trigger.state == "awaiting"
@@ -273,8 +283,11 @@ class Model:
         outcome = "failure" if attempt < trigger.fails else "success"
         may_retry = outcome == "failure" and trigger.retry_delay and attempt < RETRIES
         if self.triggers.get(trigger.key) is not trigger:
-            if not (trigger.meanwhile == "keep" and may_retry):
+            if trigger.meanwhile != "keep":
                 return  # its outcome counts for nothing
+            if not may_retry:
+                self._settle(trigger, outcome)
+                return
             self._set_aside(trigger)
         if may_retry:
             again = self.now + trigger.retry_delay
@@ -284,24 +297,22 @@ class Model:
                 if trigger.paused_later:
                     trigger.state, trigger.paused_later = "paused", False
                 return
-        for child in self._waiting_on(trigger.key):
-            (self._release if child.when in (outcome, "any") else self._discard)(child)
+        self._settle(trigger, outcome)
         if trigger.next is None:
             del self.triggers[trigger.key]
             self._hand_on(trigger)
 
     def _hand_on(self, trigger):
         if heir := self.triggers.pop(trigger.follows, None):
-            heir.key = trigger.key
-            self.triggers[heir.key] = heir
+            self._rename(heir, trigger.key)
 
     def _set_aside(self, trigger):
         holder, (name, group) = self.triggers[trigger.key], trigger.key
         trigger.stands_for = trigger.key
-        trigger.key = holder.follows = (f"{name}~", group)
+        holder.follows = (f"{name}~", group)
         trigger.interval, trigger.misfire = None, "ignore"
         trigger.paused_later, trigger.own_pause = holder.is_paused, holder.own_pause
-        self.triggers[trigger.key] = trigger
+        self._rename(trigger, holder.follows)
 
     def is_shared(self, key):
         """A job that had to leave the key has not ended yet."""

@@ -264,12 +264,12 @@ class Machine(RuleBasedStateMachine):
         allowed = {(firing, node) for firing, nodes in model.firings for node in nodes}
         assert set(system.firings) <= allowed
         assert {
-            (re.sub("~.*", "~", each.key.name), each.key.group): (
+            without_suffix(each.key): (
                 each.arguments.get("token", 0),
                 each.state,
                 seconds_of(each.next_fire_time),
                 each.attempt,
-                each.after,
+                each.after and without_suffix(each.after),
                 each.priority,
             )
             for each in stored
@@ -280,6 +280,10 @@ class Machine(RuleBasedStateMachine):
         scheduler = system.schedulers[NODES[0]]
         assert not scheduler.firings.list()
         assert scheduler.history.runs(take=0, count=True).total == len(model.firings)
+
+
+def without_suffix(key):
+    return re.sub("~.*", "~", key.name), key.group
 
 
 @pytest.mark.timeout(300 + 30 * EXAMPLES)

@@ -35,6 +35,8 @@ KEPT = "QUARTZITE_KEPT"
 """In such a firing's data, if its job is to go on: its trigger's options then, as JSON."""
 STANDS_FOR = "QUARTZITE_STANDS_FOR"
 """On a job that has had to leave its key to a newcomer: that key, as JSON."""
+AFTER_RUN = "QUARTZITE_AFTER_RUN"
+"""On a continuation of a kept job, whose key is a newcomer's: the id of that job's firing."""
 RETRIED = "QUARTZITE_RETRIED"
 """On a trigger that fired a retry: the occurrence of each running one, in ticks, by firing id."""
 RESUMED = "QUARTZITE_RESUMED"
@@ -115,6 +117,17 @@ def counted(stored: bytes | None) -> bytes | None:
 
 def is_counted(stored: bytes | None) -> bool:
     return bool(_value_of(stored, AWAITED) == COUNTED)
+
+
+def awaited_like(stored: bytes | None, other: bytes | None) -> bytes | None:
+    """Stored data with the other's mark of a parent, if it has one."""
+    mark = _value_of(other, AWAITED)
+    return stored if mark is None else with_mark(stored, AWAITED, mark)
+
+
+def after_run(stored: bytes | None) -> str | None:
+    id_ = _value_of(stored, AFTER_RUN)
+    return id_ if isinstance(id_, str) else None
 
 
 def result_id(stored: bytes | None) -> str | None:

@@ -1,18 +1,15 @@
 """Cancelling jobs: removing those that wait, and interrupting those that run."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from quartzite.model import job_data
-from quartzite.model.codes import COMPLETE, Ending
-from quartzite.model.keys import Key
-from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
-from quartzite.store.db.rows import NO_PARENT, TriggerChanges, key_of
+from quartzite.model.codes import Ending
+from quartzite.store.db.batches import ENTRY
+from quartzite.store.db.rows import key_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.key_order import hand_on_keys
-from quartzite.store.queue.lines import NO_LINE
 from quartzite.store.queue.locating import locate
 from quartzite.store.queue.outcomes import CANCELLED
-from quartzite.store.queue.removal import delete_triggers
+from quartzite.store.queue.removal import retire
 from quartzite.store.queue.settlement import Settlement
 from quartzite_core.dialect.runtime import RowLock
 
@@ -26,7 +23,7 @@ def cancel(tx: Transaction, ids: Collection[str]) -> tuple[int, list[str]]:
     tx.update(table, ENTRY, asked)
     waiting = {key_of(each.trigger): each.trigger for each in found if each.is_due_again}
     # All go before any is settled, so that none releases or discards another.
-    deleted = _retire(tx, waiting)
+    deleted = retire(tx, [*waiting.values()])
     settlement = Settlement(tx)
     for key, row in waiting.items():
         settlement.end(row, Ending.CANCELLATION)
@@ -36,18 +33,3 @@ def cancel(tx: Transaction, ids: Collection[str]) -> tuple[int, list[str]]:
     # Its id and its key may both name one job.
     only_running = {each.firings[0].entry_id for each in found if not each.is_due_again}
     return len(waiting) + len(only_running), running
-
-
-def _retire(tx: Transaction, rows: Mapping[Key, AnyRow]) -> list[AnyRow]:
-    """Returns those deleted. One that still has a firing stays, finished, for its completion."""
-    busy = set(map(key_of, tx.fetch_committed(tx.tables.fired_triggers, TRIGGER, rows, TRIGGER)))
-    changes = TriggerChanges(tx)
-    for key in busy:
-        # A declared one would stay finished for good, and no later start would store it again.
-        data = job_data.without_mark(rows[key].job_data, job_data.DECLARED)
-        changes.set(key, trigger_state=COMPLETE, next_fire_time=None, job_data=data)
-        changes.set(key, **NO_LINE, **NO_PARENT)
-    changes.write()
-    deleted = [row for key, row in rows.items() if key not in busy]
-    delete_triggers(tx, deleted)
-    return deleted

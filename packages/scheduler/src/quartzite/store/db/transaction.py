@@ -189,15 +189,21 @@ class Transaction:
             self._lock_at_once(table, by, [key], by, RowLock.SKIP_SHARED)
 
     def fetch_committed(
-        self, table: Table, by: KeyColumns, keys: Collection[tuple[str, ...]], columns: KeyColumns
+        self,
+        table: Table,
+        by: KeyColumns,
+        keys: Collection[tuple[str, ...]],
+        columns: KeyColumns,
+        *,
+        state: str | None = None,
     ) -> list[AnyRow]:
         """Read rows that this transaction has not written, even if its snapshot is older.
 
         A locking read would do that too, but would also lock the gaps where others insert.
         """
         if self.aside is None or not keys or not self.lock_to_see_commits:
-            return self.fetch(table, by, keys, columns)
-        return self.aside(lambda tx: tx.fetch(table, by, keys, columns), write=False)
+            return self.fetch(table, by, keys, columns, state=state)
+        return self.aside(lambda tx: tx.fetch(table, by, keys, columns, state=state), write=False)
 
     def insert(self, table: Table, rows: Iterable[Values]) -> None:
         table, rows = self.storable(table, rows)

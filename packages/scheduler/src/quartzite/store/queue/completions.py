@@ -136,7 +136,6 @@ class _Completion:
         if unused := [each for each in unused if each.id not in late and each.id not in try_again]:
             take_back_starts(tx, unused)
 
-        tx.delete(fired_table, ENTRY, [(each.claimed.id,) for each in done if not each.keeps_row])
         reruns = Reruns(tx, self.changes, rows.values())
         for firing in done:
             claimed = firing.claimed
@@ -146,6 +145,7 @@ class _Completion:
                 self.misfires.add("vetoed", claimed.trigger, claimed.job, claimed.scheduled)
             if (row := rows.get(claimed.trigger)) is not None:
                 self._conclude(firing, row, fired[claimed.id], reruns)
+        tx.delete(fired_table, ENTRY, [(each.claimed.id,) for each in done if not each.keeps_row])
         idle = self._idle(rows)
         if hung := [firing.claimed for firing in done if firing.keeps_row]:
             idle += keep_rows(tx, self.changes, hung, rows)
@@ -177,11 +177,13 @@ class _Completion:
         claimed, recover = firing.claimed, firing.claimed.definition.recover
         if fired.state != codes.EXECUTING or (recover and not fired.requests_recovery):
             return  # It was disowned: its trigger was removed, or another run has decided.
-        replaced = row.prev_fire_time is None or row.start_time != claimed.trigger_start
+        kept = kept_trigger(row, claimed.id)
+        replaced = (
+            bool(kept) or row.prev_fire_time is None or row.start_time != claimed.trigger_start
+        )
         latest = not replaced and row.prev_fire_time == claimed.stamp
         interrupted = firing.interrupted or fired.interrupt_requested_time is not None
         unstarted = firing.ending is Ending.UNSTARTED
-        kept = kept_trigger(row, claimed.id) if replaced else None
         own, superseded = kept or row, replaced and kept is None
         if firing.snooze is not None and not (interrupted or firing.unschedule):
             until = self.tx.now + firing.snooze
@@ -218,13 +220,13 @@ class _Completion:
                 return
             if self.retries.give_up(firing, own, is_last=replaced):
                 self.retries.hold(firing, row := reruns.going_on(row, fired))
-                if not replaced:
-                    self.settlement.end(row, ending, runs_again=True)
+                self.settlement.end(row, ending, runs_again=True)
                 return
         lost = firing.handed_over and not interrupted
         error = None
         if ending is Ending.FAILURE or lost:
             error = _STOPPED_AT_SHUTDOWN if lost else firing.error or firing.summary or _NO_REASON
+        settlement = self.settlement.of_kept(fired) if kept else self.settlement
         if error is not None and claimed.next is None:
             data = job_data.encode_data(claimed.trigger_data)
             failed = FailedRun(
@@ -235,9 +237,9 @@ class _Completion:
                 firing.traceback,
                 claimed.attempt,
             )
-            self.settlement.keep_failure(failed, None if replaced else ending)
-        elif not replaced:
-            self.settlement.end(row, ending)
+            settlement.keep_failure(failed, None if superseded else ending)
+        elif not superseded:
+            settlement.end(row, ending)
         if firing.unschedule and not replaced:  # It has finished, so its removal cancels nothing.
             self.changes.set(claimed.trigger, trigger_state=codes.COMPLETE)
         if claimed.next is None or firing.unschedule:

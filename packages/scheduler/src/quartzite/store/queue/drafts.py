@@ -22,7 +22,7 @@ from quartzite.rules import (
     from_ticks,
     to_ticks,
 )
-from quartzite.store.db.batches import TRIGGER, AnyRow
+from quartzite.store.db.batches import ENTRY, PARENT, TRIGGER, AnyRow
 from quartzite.store.db.rows import (
     NO_PARENT,
     job_columns,
@@ -36,7 +36,7 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes
 from quartzite.store.queue.calendars import require_calendar
 from quartzite.store.queue.failures import lock_kept_parent
-from quartzite.store.queue.locating import locate
+from quartzite.store.queue.locating import Unfinished, locate
 from quartzite.store.queue.pauses import (
     NO_PAUSE,
     PausedGroups,
@@ -62,6 +62,8 @@ class TriggerDraft:
     """A continuation whose parent has already ended in another way."""
     failure: AnyRow | None = None
     """The locked failure that discards it. A retry of that brings it back."""
+    kept_run: str | None = None
+    """The firing that it waits for, if its parent's key is a newcomer's."""
 
     @property
     def due(self) -> int | None:
@@ -70,9 +72,10 @@ class TriggerDraft:
         return self.columns["next_fire_time"] if waits else None
 
     def row(self, entry: TriggerEntry) -> dict[str, Any]:
+        data, run = entry.data, self.kept_run
         return {
             "trigger_name": entry.name,
-            "job_data": entry.data,
+            "job_data": job_data.with_mark(data, job_data.AFTER_RUN, run) if run else data,
             "execution_group": entry.execution_group,
             **self.columns,
         }
@@ -128,11 +131,12 @@ def draft(
         raise ConfigurationError("The year 1 is how rows say 'no time'. For now, give no time.")
     columns = dict(spec.columns)
     del columns["execution_group"]
-    discarded, failure = False, None
+    discarded, failure, kept_run = False, None, None
     if columns["continues_trigger_group"] not in (None, FAN_IN_GROUP) and not parent_awaited:
         found = _await_parent(tx, spec)
-        if isinstance(found, Key):
-            columns["continues_trigger_name"], columns["continues_trigger_group"] = found
+        if isinstance(found, Unfinished):
+            columns.update(zip(PARENT, key_of(found.trigger), strict=True))
+            kept_run = found.kept_run
         elif found.failure is not None and not found.ending & columns["continuation_condition"]:
             discarded, failure = True, found.failure
         else:
@@ -160,7 +164,9 @@ def draft(
         **(pause_columns(tx, "triggers", spec.pause) if spec.pause else NO_PAUSE),
     }
     table = getattr(tx.tables, schedule.table)
-    return TriggerDraft(job, spec.group, columns, table, schedule.values, discarded, failure)
+    return TriggerDraft(
+        job, spec.group, columns, table, schedule.values, discarded, failure, kept_run
+    )
 
 
 class _Ended(NamedTuple):
@@ -169,37 +175,37 @@ class _Ended(NamedTuple):
     failure: AnyRow | None = None
 
 
-def _await_parent(tx: Transaction, spec: TriggerSpec) -> Key | _Ended:
-    """Mark and return the trigger to wait on, whose lock holds its completion back.
+def _await_parent(tx: Transaction, spec: TriggerSpec) -> Unfinished | _Ended:
+    """Mark and return the job to wait on, whose trigger's lock holds its completion back.
 
     If the parent has already ended, tell how.
     """
     parent = Key(spec.columns["continues_trigger_name"], spec.columns["continues_trigger_group"])
 
-    def unfinished() -> AnyRow | None:
+    def unfinished() -> Unfinished | None:
         if spec.parent_id and has_token(spec.parent_id):  # Another job may have its key by now.
-            jobs = locate(tx, [spec.parent_id], lock=True).values()
-            return next((job.trigger for job in jobs), None)
+            return locate(tx, [spec.parent_id], lock=True).get(spec.parent_id)
         return _unfinished(tx, [parent]) or _unfinished(tx, recoveries_of(tx, [parent]))
 
-    row = unfinished()
-    if row is None and spec.parent_due is None and parent.group == DEFAULT_GROUP:
-        row = _unfinished(tx, keys_printed_as(parent.name))
+    job = unfinished()
+    if job is None and spec.parent_due is None and parent.group == DEFAULT_GROUP:
+        job = _unfinished(tx, keys_printed_as(parent.name))
     ending = None
-    if row is None and spec.parent_due is not None:
+    if job is None and spec.parent_due is not None:
         ending = _recorded_ending(tx, parent, spec.parent_due, spec.parent_id)
         if ending != codes.Ending.SUCCESS and tx.store.is_writable("additions"):
-            if kept := lock_kept_parent(tx, parent, spec.parent_due):
+            if kept := lock_kept_parent(tx, parent, spec.parent_due, spec.parent_id):
                 ending = ending or codes.Ending.FAILURE
                 return _Ended(0 if kept.is_discarded else ending, kept.failure)
-            row = unfinished()  # Its failure may just have been retried.
-    if row is not None:
+            job = unfinished()  # Its failure may just have been retried.
+    if job is not None:
+        row = job.trigger
         marked = job_data.with_mark(row.job_data, job_data.AWAITED)
         if marked != row.job_data:
             tx.update(
                 tx.tables.triggers, TRIGGER, [key_columns(key_of(row)) | {"job_data": marked}]
             )
-        return key_of(row)
+        return job
     if ending is not None:
         return _Ended(ending)
     raise NotFoundError(
@@ -217,11 +223,11 @@ def _recorded_ending(tx: Transaction, parent: Key, due: datetime, id_: str | Non
     return None if ended is None else ended.ending
 
 
-def _unfinished(tx: Transaction, keys: Iterable[Key]) -> AnyRow | None:
+def _unfinished(tx: Transaction, keys: Iterable[Key]) -> Unfinished | None:
     fired = tx.tables.fired_triggers
     for key, row in lock_if_stored(tx, keys).items():
-        if row.trigger_state != codes.COMPLETE or tx.fetch_committed(
-            fired, TRIGGER, [key], TRIGGER
-        ):
-            return row
+        if row.trigger_state != codes.COMPLETE:
+            return Unfinished(row, [], is_due_again=True)
+        if firings := tx.fetch_committed(fired, TRIGGER, [key], ENTRY):
+            return Unfinished(row, firings, is_due_again=False)
     return None

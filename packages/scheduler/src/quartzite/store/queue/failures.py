@@ -13,7 +13,7 @@ from sqlalchemy import or_, select
 
 from quartzite.jobs.options import copied_columns
 from quartzite.model import codes, job_data
-from quartzite.model.ids import is_chosen
+from quartzite.model.ids import has_token, is_chosen
 from quartzite.model.keys import FAN_IN_GROUP, Key
 from quartzite.rules import Once, encode_schedule, from_ticks, to_ticks
 from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, KeyColumns, Values
@@ -156,13 +156,17 @@ class KeptParent(NamedTuple):
     """The parent is not the trigger that failed, but one of its continuations."""
 
 
-def lock_kept_parent(tx: Transaction, parent: Key, due: datetime) -> KeptParent | None:
+def lock_kept_parent(
+    tx: Transaction, parent: Key, due: datetime, id_: str | None
+) -> KeptParent | None:
     """Find the failure that holds the trigger which had this key and was due then."""
     table = tx.tables.py_failures
-    columns = (table.c.failure_id, table.c.ordinal, table.c.trigger_columns)
+    columns = (table.c.failure_id, table.c.ordinal, table.c.trigger_columns, table.c.job_data)
     since = or_(table.c.failed_time >= to_ticks(due), table.c.failed_time.is_(None))
     query = select(*columns).where(tx.where(table, **key_columns(parent)), since)
     for row in tx.rows(query.order_by(table.c.failed_time.desc())):
+        if id_ and has_token(id_) and job_data.result_id(row.job_data) != id_:
+            continue  # It is another job's under that key.
         is_sure = not row.ordinal or not is_chosen(parent)
         if is_sure or from_ticks(document_of(row)["trigger"]["next_fire_time"]) == due:
             first = select(table).where(tx.where(table, failure_id=row.failure_id, ordinal=0))

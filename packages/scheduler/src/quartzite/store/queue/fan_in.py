@@ -72,7 +72,10 @@ def begin(tx: Transaction, wanted: Collection[Parent]) -> tuple[Key, bool]:
             changes.set(key, job_data=job_data.counted(row.job_data))
     changes.write()
     others = {id_: ended[id_] for id_ in ids - live.keys() - succeeded}
-    entries = [(key, PENDING, None) for key in rows] + [
+    pending = dict.fromkeys(
+        (key_of(each.trigger), PENDING, each.kept_run) for each in live.values()
+    )
+    entries = [*pending] + [
         (key_in(id_), int(each.ending or Ending.CANCELLATION), each.failure_id)
         for id_, each in others.items()
     ]

@@ -211,6 +211,6 @@ def _rename(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
         )
     changes.write()
     if job_data.is_counted(row.job_data):
-        parents.move(tx, key_of(row), key)
+        parents.move(tx, parents.pending_rows(tx, [key_of(row)]), key)
     outcomes.follow(tx, {key: data})
     delete_triggers(tx, [row], durable=True)

@@ -13,7 +13,7 @@ from quartzite.store.db.batches import TRIGGER, AnyRow, AnySelect
 from quartzite.store.db.rows import key_columns, key_of, lock_if_stored
 from quartzite.store.db.transaction import Transaction, built_once
 from quartzite.store.queue.outcomes import forwarded
-from quartzite.store.queue.reruns import data_of_run
+from quartzite.store.queue.reruns import data_of_run, kept_trigger
 from quartzite_core.util.iterables import group_by
 
 _OF_A_FIRING = (*TRIGGER, "entry_id", "state", "fired_time", "progress", "progress_message")
@@ -24,6 +24,13 @@ class Unfinished(NamedTuple):
     firings: list[AnyRow]
     is_due_again: bool
     """The trigger is still this job's, and has a time to fire."""
+
+    @property
+    def kept_run(self) -> str | None:
+        """The id of the job's firing, if it was kept and the trigger is a newcomer's."""
+        ids = [each.entry_id for each in self.firings]
+        is_kept = not self.is_due_again and all(kept_trigger(self.trigger, id_) for id_ in ids)
+        return min(ids) if is_kept else None
 
 
 _Rows = tuple[Mapping[Key, AnyRow], Mapping[Key, list[AnyRow]]]

@@ -35,7 +35,15 @@ def _rows_of(tx: Transaction, keys: Collection[Key]) -> list[AnyRow]:
     """A process that may not write them leaves them to the nodes' sweep."""
     if not keys or not tx.store.is_writable("additions"):
         return []
-    return tx.fetch(tx.tables.py_parents, TRIGGER, keys)
+    rows = tx.fetch(table := tx.tables.py_parents, TRIGGER, keys)
+    if lock := tx.lock_to_see_commits:  # A caller's snapshot may be older than a row.
+        rows += tx.fetch_committed(table, TRIGGER, keys, ENTRY)
+        return tx.fetch(table, ENTRY, {(row.entry_id,) for row in rows}, lock=lock)
+    return rows
+
+
+def pending_rows(tx: Transaction, keys: Collection[Key]) -> list[AnyRow]:
+    return [row for row in _rows_of(tx, keys) if row.ending == PENDING]
 
 
 def rows_of_fan_in(tx: Transaction, id_: str) -> list[AnyRow]:
@@ -46,10 +54,6 @@ def rows_of_fan_in(tx: Transaction, id_: str) -> list[AnyRow]:
 
 def pending_parents(tx: Transaction, id_: str) -> list[Key]:
     return [key_of(row) for row in rows_of_fan_in(tx, id_) if row.ending == PENDING]
-
-
-def note_endings(tx: Transaction, endings: Endings) -> None:
-    end_rows(tx, [row for row in _rows_of(tx, endings) if row.ending == PENDING], endings)
 
 
 def end_rows(tx: Transaction, rows: Iterable[AnyRow], endings: Endings) -> None:
@@ -66,10 +70,9 @@ def end_rows(tx: Transaction, rows: Iterable[AnyRow], endings: Endings) -> None:
     tx.update(tx.tables.py_parents, ENTRY, others)
 
 
-def move(tx: Transaction, old: Key, new: Key) -> None:
-    """A parent goes on under another key."""
-    rows = [row for row in _rows_of(tx, [old]) if row.ending == PENDING]
-    moved = [{"entry_id": row.entry_id, **key_columns(new)} for row in rows]
+def move(tx: Transaction, rows: Iterable[AnyRow], new: Key, kept_run: str | None = None) -> None:
+    """The parent of these pending rows goes on under that key, or in a kept firing under it."""
+    moved = [{"entry_id": row.entry_id, "failure_id": kept_run, **key_columns(new)} for row in rows]
     tx.update(tx.tables.py_parents, ENTRY, moved)
 
 

@@ -55,8 +55,7 @@ def recover_firings(
         elif trigger is not None and row.interrupt_requested_time is None:
             reruns.add(trigger, row)
         elif trigger is not None:
-            settlement.end(trigger, Ending.CANCELLATION)
-            _keep_result(settlement, trigger, row, CANCELLED)
+            _end(settlement, trigger, row, CANCELLED)
     tx.delete(tx.tables.fired_triggers, ENTRY, [(row.entry_id,) for row in fired])
     busy = with_firings(tx, triggers)
     for key, trigger in triggers.items():
@@ -88,9 +87,7 @@ def _recover(
         return cut_off_row(tx, fired, None, "Its trigger had been removed.", knows_data=False)
     data, replaced = data_of_run(trigger, fired.entry_id)
     if fired.interrupt_requested_time is not None:
-        if not replaced:
-            settlement.end(trigger, Ending.CANCELLATION)
-        _keep_result(settlement, trigger, fired, CANCELLED)
+        _end(settlement, trigger, fired, CANCELLED)
         return cut_off_row(tx, fired, data, "It had been interrupted.", result="cancelled")
     recoveries, most = job_data.recoveries(data), tx.settings.max_recoveries
     if fired.requests_recovery and recoveries < most:
@@ -105,19 +102,29 @@ def _recover(
     else:
         why = "It is not run again, since the job has recover=False."
     logger.error("A run of %s was cut off. %s", job_of(fired), why)
-    run = cut_off_row(tx, fired, data, why)
+    run, failed = cut_off_row(tx, fired, data, why), None
     if fired.requests_recovery or replaced or trigger.trigger_state == codes.COMPLETE:
         own = kept_trigger(trigger, fired.entry_id) or trigger
         failed = FailedRun(own, fired, data, run["error_message"], lost=True)
-        settlement.keep_failure(failed, None if replaced else Ending.FAILURE)
-    else:
-        settlement.end(trigger, Ending.FAILURE)
-    _keep_result(settlement, trigger, fired, Ended("failed", Ending.FAILURE, run["error_message"]))
+    _end(settlement, trigger, fired, Ended("failed", Ending.FAILURE, run["error_message"]), failed)
     return run
 
 
-def _keep_result(settlement: Settlement, trigger: AnyRow, fired: AnyRow, ended: Ended) -> None:
+def _end(
+    settlement: Settlement,
+    trigger: AnyRow,
+    fired: AnyRow,
+    ended: Ended,
+    failed: FailedRun | None = None,
+) -> None:
     data, replaced = data_of_run(trigger, fired.entry_id)
+    kept = kept_trigger(trigger, fired.entry_id)
+    own = settlement.of_kept(fired) if kept else settlement
+    ending = None if replaced and not kept else Ending(ended.ending)
+    if failed is not None:
+        own.keep_failure(failed, ending)
+    elif ending is not None:
+        own.end(trigger, ending)
     if replaced or trigger.trigger_state == codes.COMPLETE:
         settlement.keep_result(key_of(trigger), data, ended._replace(run_id=fired.entry_id))
 

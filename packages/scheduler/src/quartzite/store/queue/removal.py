@@ -27,8 +27,10 @@ from quartzite.store.db.rows import (
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes
+from quartzite.store.queue.kept_parents import KeptRuns, continuations_for
+from quartzite.store.queue.lines import NO_LINE
 from quartzite.store.queue.outcomes import CANCELLED, PASSED_OVER, Ended
-from quartzite.store.queue.parents import note_endings
+from quartzite.store.queue.parents import end_rows, pending_rows
 from quartzite.store.queue.pauses import is_paused, paused_groups
 from quartzite_core.dialect.runtime import RowLock
 
@@ -69,7 +71,7 @@ def _note_removal(tx: Transaction, rows: Sequence[AnyRow], running: set[Key], en
     outcomes.record(tx, cut_short)
     outcomes.record(tx, maybe_known, unless_known=True)
     counted = [key_of(row) for row in rows if job_data.is_counted(row.job_data)]
-    note_endings(tx, dict.fromkeys(counted, (ended.ending, None)))
+    end_rows(tx, pending_rows(tx, counted), dict.fromkeys(counted, (ended.ending, None)))
 
 
 def disown_firings(tx: Transaction, keys: Collection[Key]) -> set[Key]:
@@ -97,6 +99,22 @@ def delete_triggers(tx: Transaction, rows: Sequence[AnyRow], *, durable: bool = 
         drop_unused_jobs(tx, {job_of(row) for row in rows})
 
 
+def retire(tx: Transaction, rows: Sequence[AnyRow]) -> list[AnyRow]:
+    """Returns those deleted. One that still has a firing stays, finished, for its completion."""
+    fired = tx.fetch_committed(tx.tables.fired_triggers, TRIGGER, [*map(key_of, rows)], TRIGGER)
+    busy, changes = set(map(key_of, fired)), TriggerChanges(tx)
+    for row in rows:
+        if (key := key_of(row)) in busy:
+            # A declared one would stay finished for good, and no later start would store it again.
+            data = job_data.without_mark(row.job_data, job_data.DECLARED)
+            changes.set(key, trigger_state=COMPLETE, next_fire_time=None, job_data=data)
+            changes.set(key, **NO_LINE, **NO_PARENT)
+    changes.write()
+    deleted = [row for row in rows if key_of(row) not in busy]
+    delete_triggers(tx, deleted)
+    return deleted
+
+
 def drop_unused_jobs(tx: Transaction, keys: Collection[Key]) -> None:
     jobs, triggers = tx.tables.job_details, tx.tables.triggers
     columns = (*JOB, "is_durable")
@@ -116,21 +134,24 @@ def children_of(tx: Transaction, parents: Collection[Key]) -> list[Key]:
 
 
 def continuations_of(tx: Transaction, parents: Collection[Key]) -> list[AnyRow]:
-    """Lock the triggers that wait on these locked ones."""
-    wanted = set(parents)
-    locked = lock_triggers(tx, children_of(tx, wanted)).values()
+    """Lock the triggers that wait on these locked ones, or on kept jobs under their keys."""
+    wanted, triggers = set(parents), tx.tables.triggers
+    keys = children_of(tx, wanted)
+    if tx.lock_to_see_commits:  # A caller's snapshot may be older than a continuation.
+        keys += map(key_of, tx.fetch_committed(triggers, PARENT, wanted, TRIGGER, state=AWAITING))
+    locked = lock_triggers(tx, keys).values()
     return [row for row in locked if row.trigger_state == AWAITING and parent_of(row) in wanted]
 
 
 def settle(
-    tx: Transaction, endings: Mapping[Key, int], runs_again: Collection[Key]
+    tx: Transaction, endings: Mapping[Key, int], runs_again: Collection[Key], kept: KeptRuns
 ) -> list[AnyRow]:
     """Release the continuations that asked for their parent's ending.
 
     Returns the others, with all that waits on them, for the caller to delete. They are locked, and
     each comes after its parent. Those of a parent that `runs_again` go on waiting instead.
     """
-    waiting = continuations_of(tx, endings.keys())
+    waiting = continuations_for(tx, kept, continuations_of(tx, endings.keys()))
     matching = [row for row in waiting if condition_of(row) & endings[parent_of(row)]]
     found = [
         row
@@ -145,17 +166,18 @@ def settle(
         found += [locked[key] for key in keys if key in locked]
         discarded |= {key_of(row): row for row in found}
         # Another transaction may have added one between the reading and the locking.
-        found = [
-            row for row in continuations_of(tx, awaited(found)) if key_of(row) not in discarded
-        ]
+        below = continuations_for(tx, {}, continuations_of(tx, awaited(found)))
+        found = [row for row in below if key_of(row) not in discarded]
     return list(discarded.values())
 
 
 def _descendants(tx: Transaction, parents: Collection[Key]) -> list[Key]:
     """Every trigger that waits on these, directly or not, each after its parent."""
     found: dict[Key, None] = {}
+    columns = (*TRIGGER, *PARENT, "job_data")
     while parents:
-        parents = [key for key in children_of(tx, parents) if key not in found]
+        rows = tx.fetch(tx.tables.triggers, PARENT, parents, columns, state=AWAITING)
+        parents = [key for key in map(key_of, continuations_for(tx, {}, rows)) if key not in found]
         found |= dict.fromkeys(parents)
     return list(found)
 

@@ -25,6 +25,7 @@ from quartzite.store.db.rows import (
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes, parents
 from quartzite.store.queue.due import execution_group_of
+from quartzite.store.queue.kept_parents import continuations_for, fan_in_rows_for
 from quartzite.store.queue.key_order import following, share_key, stand_in_for
 from quartzite.store.queue.lines import back_in_line
 from quartzite.store.queue.pauses import NO_PAUSE, is_paused
@@ -54,6 +55,16 @@ def kept_trigger(trigger: AnyRow, firing_id: str) -> AnyRow | None:
     data, replaced = data_of_run(trigger, firing_id)
     kept = job_data.data_or_nothing(job_data.data_or_nothing(data).get(job_data.KEPT))
     return as_row(values_of(trigger) | kept) if replaced and kept else None
+
+
+def leave_waiting_for(tx: Transaction, key: Key, firing_id: str) -> None:
+    """Have all that waits for a locked key's holder wait for its firing, which is to be kept."""
+    changes = TriggerChanges(tx)
+    for row in continuations_for(tx, {}, continuations_of(tx, [key])):
+        data = job_data.with_mark(row.job_data, job_data.AFTER_RUN, firing_id)
+        changes.set(key_of(row), job_data=data)
+    changes.write()
+    parents.move(tx, fan_in_rows_for(tx, {}, parents.pending_rows(tx, [key])), key, firing_id)
 
 
 def recovery_key(firing_id: str) -> Key:
@@ -152,12 +163,15 @@ class Reruns:
             # It could not have fired before an earlier recovery had ended, so that is dropped.
             stored = job_data.without_mark(trigger.job_data, job_data.FOLLOWS)
             self._changes.set(key, job_data=following(stored, [new]))
+        if kept := {} if own is trigger else {key: fired.entry_id}:
+            # Only the holder's mark tells of what has come to wait since the job was kept.
+            columns["job_data"] = job_data.awaited_like(columns["job_data"], trigger.job_data)
         self._insert(own, fired, new, columns)
         outcomes.follow(tx, {new: columns["job_data"]})
         if job_data.is_counted(columns["job_data"]):
-            parents.move(tx, key, new)
+            parents.move(tx, fan_in_rows_for(tx, kept, parents.pending_rows(tx, [key])), new)
         if job_data.has_mark(columns["job_data"], job_data.AWAITED):
-            for row in continuations_of(tx, [key]):
+            for row in continuations_for(tx, kept, continuations_of(tx, [key])):
                 parent = {"continues_trigger_name": new.name, "continues_trigger_group": new.group}
                 self._changes.set(key_of(row), **parent)
 
@@ -185,7 +199,7 @@ def _carried(data: Mapping[str, Any], *, in_place: bool, replaced: bool) -> dict
     if not in_place:
         dropped |= {job_data.DECLARED, job_data.SUPERSEDED, job_data.FOLLOWS}
     if replaced:
-        dropped.add(job_data.AWAITED)  # Continuations wait for the replacement.
+        dropped.add(job_data.AWAITED)  # Unless it is kept, they wait for the replacement.
     return {name: value for name, value in data.items() if name not in dropped}
 
 

@@ -45,7 +45,7 @@ from quartzite.store.queue.pauses import (
     NO_PAUSE,
     is_paused,
 )
-from quartzite.store.queue.reruns import kept_columns
+from quartzite.store.queue.reruns import data_of_run, kept_columns, leave_waiting_for
 from quartzite_core.errors import ConfigurationError
 from quartzite_core.util.iterables import batched
 
@@ -193,7 +193,13 @@ def _is_one_off(new: TriggerDraft) -> bool:
 
 
 def _firings_of(tx: Transaction, key: Key) -> Sequence[AnyRow]:
-    return tx.fetch_committed(tx.tables.fired_triggers, TRIGGER, [key], (*TRIGGER, *ENTRY))
+    return tx.fetch_committed(tx.tables.fired_triggers, TRIGGER, [key], (*TRIGGER, *ENTRY, "state"))
+
+
+def _own_firings(trigger: AnyRow, firings: Sequence[AnyRow]) -> list[str]:
+    """Without those of the key's earlier holders."""
+    ids = (each.entry_id for each in firings if each.state == codes.EXECUTING)
+    return [id_ for id_ in ids if not data_of_run(trigger, id_)[1]]
 
 
 def overwrite(
@@ -212,7 +218,8 @@ def overwrite(
     So does its place in a schedule that repeats: see `rescheduled`. Where nothing goes on from
     the old schedule, the draft `anew` is used, if the caller has made it already.
 
-    The new schedule supersedes a running firing's retry or snooze, unless it `keeps_runs`.
+    The new schedule supersedes a running firing's retry or snooze, unless it `keeps_runs`. Then the
+    continuations stay with that firing.
     """
     marks = job_data.data_or_nothing(old.job_data)
     same_call = job_data.call_part(marks) == job_data.call_part(
@@ -251,14 +258,14 @@ def overwrite(
     else:
         running = _firings_of(tx, key_of(old))
         if _is_one_off(new):
-            row["job_data"] = following(entry.data, [*map(key_of, running), *followed(marks)])
+            row["job_data"] = following(row["job_data"], [*map(key_of, running), *followed(marks)])
         # A fired row holds no data, so a run that is cut off is recovered from its trigger's.
         ids = [each.entry_id for each in running]
-        kept = kept_columns(old) if keeps_runs and timeline is None else None
+        kept = kept_columns(old) if keeps_runs else None
         row["job_data"] = job_data.superseding(old.job_data, row["job_data"], ids, kept)
-        if job_data.AWAITED in marks:
-            awaited = marks[job_data.AWAITED]
-            row["job_data"] = job_data.with_mark(row["job_data"], job_data.AWAITED, awaited)
+        row["job_data"] = job_data.awaited_like(row["job_data"], old.job_data)
+        if kept and job_data.AWAITED in marks and (own := _own_firings(old, running)):
+            leave_waiting_for(tx, key_of(old), min(own))
         if resumed:
             row["job_data"] = job_data.with_mark(row["job_data"], job_data.RESUMED)
     tx.check_data(row["job_data"])

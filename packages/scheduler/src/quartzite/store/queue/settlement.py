@@ -11,8 +11,9 @@ from quartzite.store.db.rows import key_of, parent_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import failures, outcomes, parents
 from quartzite.store.queue.failures import FailedRun
+from quartzite.store.queue.kept_parents import KeptRuns, fan_in_rows_for
 from quartzite.store.queue.outcomes import DISCARDED, Ended, id_of
-from quartzite.store.queue.removal import delete_triggers, settle
+from quartzite.store.queue.removal import retire, settle
 
 _IN_THE_HISTORY = (Ending.SUCCESS, Ending.FAILURE)
 
@@ -20,8 +21,9 @@ _IN_THE_HISTORY = (Ending.SUCCESS, Ending.FAILURE)
 class Settlement:
     """Gathers the endings of one transaction, so that each step is done once for all."""
 
-    def __init__(self, tx: Transaction) -> None:
-        self._tx = tx
+    def __init__(self, tx: Transaction, kept: KeptRuns | None = None) -> None:
+        self._tx, self._kept = tx, kept or {}
+        self._of_kept: list[Settlement] = []
         self._endings: dict[Key, int] = {}
         self._runs_again: set[Key] = set()
         self._counted: set[Key] = set()
@@ -29,6 +31,11 @@ class Settlement:
         self._failure_of: dict[Key, str] = {}
         self._results: dict[str, Ended] = {}
         self._why_discarded: dict[Key, Ended] = {}
+
+    def of_kept(self, fired: AnyRow) -> "Settlement":
+        """The part for a kept job's end, since the newcomer may end under the same key."""
+        self._of_kept.append(part := Settlement(self._tx, {key_of(fired): fired.entry_id}))
+        return part
 
     def end(self, trigger: AnyRow, ending: Ending, *, runs_again: bool = False) -> None:
         """With `runs_again`, continuations that asked for another ending go on waiting."""
@@ -61,7 +68,9 @@ class Settlement:
     def write(self) -> bool:
         """True if any continuation was kept for a retry."""
         tx, kept = self._tx, defaultdict[str, list[AnyRow]](list)
-        discarded = settle(tx, self._endings, self._runs_again)
+        for part in self._of_kept:
+            part.write()
+        discarded = settle(tx, self._endings, self._runs_again, self._kept)
         for row in discarded:
             key, parent = key_of(row), parent_of(row)
             if (id_ := self._failure_of.get(parent)) is not None:
@@ -72,9 +81,10 @@ class Settlement:
                 self._counted.add(key)
         if self._failed or kept:
             failures.keep(tx, self._failed, kept)
-        delete_triggers(tx, discarded)
+        retire(tx, discarded)
         endings, failure_of = self._endings.get, self._failure_of.get
         counted = {key: (endings(key, DISCARDED.ending), failure_of(key)) for key in self._counted}
-        parents.note_endings(tx, counted)
+        rows = fan_in_rows_for(tx, self._kept, parents.pending_rows(tx, counted))
+        parents.end_rows(tx, rows, counted)
         outcomes.record(tx, self._results)
         return bool(kept)
