@@ -2,7 +2,7 @@
 
 import pytest
 
-from quartzite import GroupLimit, JobContext, Once, Retry, Snooze
+from quartzite import GroupLimit, History, JobContext, Once, Retry, Snooze
 from tests.scheduler.support import START, at
 from tests.scheduler.test_key_order import with_sentinel
 from tests.scheduler.test_recovery import crash
@@ -312,3 +312,68 @@ def test_a_kept_job_gets_its_key_back_from_a_removed_newcomer(scheduler, clock):
         assert keyed.enqueue("third", on_conflict="keep").id == old.id
         clock.advance(100)
     assert keyed.runs == [("old", 0, 0), ("old", 1, 10)]
+
+
+def attempts_by_job(scheduler):
+    """Each job's outcome and the numbers of its attempts, on which all of its runs must agree."""
+    found, runs = {}, [scheduler.history.run(each.id) for each in scheduler.history.runs()]
+    names = {run.id: run.arguments["name"] for run in runs}
+    for run in runs:
+        attempts = scheduler.history.attempts(run.id)
+        assert {names[each.id] for each in attempts.runs} == {names[run.id]}
+        assert run.metrics == {}
+        summary = attempts.outcome, [each.attempt for each in attempts.runs]
+        assert found.setdefault(names[run.id], summary) == summary
+    return found
+
+
+@first_on_every_engine(
+    ["ending", "delay"],
+    key_back_later=(fail, 15),
+    key_back_at_once=(fail, 0),
+    stand_in=(fail, 60),
+    snooze=(snooze, 15),
+)
+def test_attempts_follow_a_kept_job(cluster, clock, ending, delay):
+    scheduler = cluster.node(history=History(record_arguments=True))
+    keyed = Keyed(scheduler, ending, lambda: keyed.newcomer(ending, delay=delay)(), ending, ending)
+    keyed.enqueue("old", retry=Retry.fixed(4, 10))
+    numbers = [n * (ending is fail) for n in range(5)]
+    with scheduler:
+        clock.advance(15)
+        assert attempts_by_job(scheduler)["old"] == ("pending", numbers[:2])
+        last = next(run for run in scheduler.history.runs() if run.retry_scheduled)
+        pending = scheduler.history.attempts(last.id).pending
+        assert scheduler.triggers.get(pending).arguments == {"name": "old"}
+        clock.advance(60)
+    assert attempts_by_job(scheduler) == {"old": ("succeeded", numbers), "new": ("succeeded", [0])}
+
+
+@on_one_engine
+def test_attempts_follow_a_job_that_is_cut_off_and_kept_twice(cluster, clock):
+    scheduler = cluster.node(history=History(record_arguments=True))
+    keyed = Keyed(scheduler, fail, lambda: keyed.newcomer(fail, name="newer")())
+    keyed.enqueue("old", retry=RETRY)
+    for _, step in zip(crash(cluster, scheduler, "k"), (keyed.newcomer(list), list), strict=True):
+        step()
+    with scheduler:
+        clock.advance(60)
+    once = "succeeded", [0]
+    assert attempts_by_job(scheduler) == {
+        "old": ("succeeded", [0, 0, 1, 2]),
+        "new": once,
+        "newer": once,
+    }
+
+
+@on_one_engine
+def test_a_newcomer_does_not_pass_for_a_cancelled_kept_jobs_next_attempt(cluster, clock):
+    scheduler = cluster.node(history=History(record_arguments=True))
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(snooze, delay=30)())
+    old = keyed.enqueue("old")
+    with scheduler:
+        clock.advance(5)
+        scheduler.cancel(old)
+        assert attempts_by_job(scheduler) == {"old": ("unknown", [0])}
+        clock.advance(60)
+    assert attempts_by_job(scheduler) == {"old": ("unknown", [0]), "new": ("succeeded", [0])}

@@ -35,6 +35,8 @@ KEPT = "QUARTZITE_KEPT"
 """In such a firing's data, if its job is to go on: its trigger's options then, as JSON."""
 STANDS_FOR = "QUARTZITE_STANDS_FOR"
 """On a job that has had to leave its key to a newcomer: that key, as JSON."""
+DISPLACED = "QUARTZITE_DISPLACED"
+"""On such a job: the id of the firing in which it first lost its key, which links its attempts."""
 AFTER_RUN = "QUARTZITE_AFTER_RUN"
 """On a continuation of a kept job, whose key is a newcomer's: the id of that job's firing."""
 RETRIED = "QUARTZITE_RETRIED"
@@ -119,10 +121,10 @@ def is_counted(stored: bytes | None) -> bool:
     return bool(_value_of(stored, AWAITED) == COUNTED)
 
 
-def awaited_like(stored: bytes | None, other: bytes | None) -> bytes | None:
-    """Stored data with the other's mark of a parent, if it has one."""
-    mark = _value_of(other, AWAITED)
-    return stored if mark is None else with_mark(stored, AWAITED, mark)
+def with_mark_of(stored: bytes | None, mark: str, other: bytes | None) -> bytes | None:
+    """Stored data with a mark as the other data has it, if it does."""
+    value = _value_of(other, mark)
+    return stored if value is None else with_mark(stored, mark, value)
 
 
 def after_run(stored: bytes | None) -> str | None:
@@ -149,7 +151,7 @@ def superseding(
     before.pop(KEPT, None)  # A node of 0.1.0 copies it to a recovery.
     if kept is not None:
         before[KEPT] = json.dumps(kept, default=str)
-    by_id = {id_: earlier.get(id_) or _encode(before) for id_ in running}
+    by_id = {id_: earlier.get(id_) or _encode({DISPLACED: id_} | before) for id_ in running}
     return encode_data(data_or_nothing(new) | {SUPERSEDED: by_id})
 
 

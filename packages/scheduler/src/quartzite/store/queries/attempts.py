@@ -2,6 +2,8 @@
 
 A retry has its trigger's key, and is that trigger's next run, since it gives way to the next
 occurrence. So is a recovery, unless it has a trigger of its own. An operator's repeat is noted.
+A job that has lost its key to a newcomer goes on under a stand-in, and may get the key back. Its
+runs all note the one in which it lost the key.
 """
 
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, and_, or_
 
+from quartzite.model import job_data
 from quartzite.model.clock import TICKS_PER_SECOND
 from quartzite.model.keys import RECOVERY_GROUP, Key
 from quartzite.model.reports import Attempts, Outcome
@@ -19,9 +22,9 @@ from quartzite.store.queries.listings import Search
 from quartzite.store.queries.reports import brief_runs, read_run
 from quartzite.store.queue.failures import FAILURE
 from quartzite.store.queue.history import was_cut_off
-from quartzite.store.queue.key_order import with_firings
+from quartzite.store.queue.key_order import stand_in_after, stands_for
 from quartzite.store.queue.repeats import repeat_of
-from quartzite.store.queue.reruns import recovery_key
+from quartzite.store.queue.reruns import data_of_run, recovery_key
 
 MOST_STEPS = 200
 """In each direction from the run that is asked about."""
@@ -30,6 +33,17 @@ MOST_STEPS = 200
 class _Ending(NamedTuple):
     outcome: Outcome
     pending: Key | None = None
+
+
+def _displaced_in(stored: bytes | str | None) -> str | None:
+    """By a run's metrics or a trigger's data."""
+    return job_data.data_or_nothing(stored).get(job_data.DISPLACED)
+
+
+def _is_same_job(row: AnyRow, later_id: str | None, later: bytes | str | None) -> bool:
+    """The later run, if it has begun, may be the one in which the job loses its key."""
+    own, other = _displaced_in(row.metrics), _displaced_in(later)
+    return other == own or (own is None and other == later_id)
 
 
 class AttemptFinder:
@@ -79,51 +93,82 @@ class AttemptFinder:
             )
             return _Ending("kept" if kept else "failed" if result == "failed" else "cancelled")
         is_retry = result == "failed" and not was_cut_off(row.error_message)
-        own = None if is_retry else self._under(recovery_key(row.entry_id), row)
-        return own or self._under(key_of(row), row, is_retry=is_retry) or _Ending("unknown")
+        key, notes = key_of(row), job_data.data_or_nothing(row.metrics)
+        step = None if is_retry else self._under(recovery_key(row.entry_id), row)
+        if step is None and job_data.DISPLACED in notes:
+            step = self._under(stand_in_after(key, row.entry_id), row, is_retry=is_retry)
+        for shared in dict.fromkeys([key, stands_for(notes) or key]):
+            step = step or self._under(shared, row, is_retry=is_retry, is_shared=True)
+        return step or _Ending("unknown")
 
     def _under(
-        self, trigger: Key, row: AnyRow, *where: ColumnElement[bool], is_retry: bool = False
+        self,
+        trigger: Key,
+        row: AnyRow,
+        *where: ColumnElement[bool],
+        is_retry: bool = False,
+        is_shared: bool = False,
     ) -> AnyRow | _Ending | None:
-        """The run that follows `row` under this trigger, or the news that it is still to come."""
+        """The run that follows `row` under this trigger, or the news that it is still to come.
+
+        One that `is_shared` may have earlier runs, and those of other jobs.
+        """
         tx = self._tx
         # The trigger is read first, so that a run which ends between the two reads is not missed.
         stored = tx.fetch(tx.tables.triggers, TRIGGER, [trigger])
-        if (found := self._beside(trigger, row, *where, later=True)) is not None:
-            fits = not is_retry or found.retry_attempt or was_cut_off(found.error_message)
-            return found if fits and job_of(found) == job_of(row) else None
-        if not stored or job_of(stored[0]) != job_of(row):
+        fired = tx.fetch(tx.tables.fired_triggers, TRIGGER, [*map(key_of, stored)], ENTRY)
+        has_left = is_shared and _displaced_in(row.metrics) is not None
+        most = MOST_STEPS if has_left else 1
+        for found in self._beside(trigger, row, *where, later=True, exact=is_shared, most=most):
+            if not is_shared or _is_same_job(row, found.entry_id, found.metrics):
+                fits = not is_retry or found.retry_attempt or was_cut_off(found.error_message)
+                return found if fits and job_of(found) == job_of(row) else None
+        if not stored or job_of(holder := stored[0]) != job_of(row):
             return None
-        claimed_or_dropped = is_retry and not stored[0].retry_attempt
-        if claimed_or_dropped and not with_firings(tx, [trigger]):
-            return None
-        return _Ending("pending", trigger)
+        to_come = {id_: data_of_run(holder, id_)[0] for (id_,) in fired}
+        if holder.retry_attempt or not is_retry:  # Otherwise it was claimed, or dropped.
+            to_come[None] = holder.job_data
+        if any(not is_shared or _is_same_job(row, *each) for each in to_come.items()):
+            return _Ending("pending", trigger)
+        return None
 
     def _previous(self, row: AnyRow) -> AnyRow | None:
-        found = [self._beside(key_of(row), row, later=False)]
+        found = self._beside(key_of(row), row, later=False)
+        if (first := _displaced_in(row.metrics)) not in (None, row.entry_id):
+            for run in self._by_id([str(first)]):
+                found += [run, *self._follow(run)[0]]
         if row.trigger_group == RECOVERY_GROUP:
             found += self._by_id([row.trigger_name.removeprefix(recovery_key("").name)])
-        for earlier in filter(None, found):
+        for earlier in found:
             if getattr(self._next(earlier), "entry_id", None) == row.entry_id:
                 return earlier
         return None
 
     def _beside(
-        self, trigger: Key, row: AnyRow, *where: ColumnElement[bool], later: bool
-    ) -> AnyRow | None:
-        """The trigger's nearest run after `row`, or before it."""
+        self,
+        trigger: Key,
+        row: AnyRow,
+        *where: ColumnElement[bool],
+        later: bool,
+        exact: bool = False,
+        most: int = 1,
+    ) -> list[AnyRow]:
+        """The trigger's nearest runs after `row`, or before it.
+
+        Unless it must be `exact`, another trigger's run may seem to be a little earlier.
+        """
         if moment(row.fired_time) is None:
-            return None
+            return []
         table, search = self._table, Search(key_columns(trigger))
         time, id_, then = table.c.fired_time, table.c.entry_id, row.fired_time
         if later:
             side = and_(time >= then, or_(time > then, id_ > row.entry_id))
         else:
             side = and_(time <= then, or_(time < then, id_ < row.entry_id))
-        if trigger != key_of(row):
+        if trigger != key_of(row) and not exact:
             side = and_(id_ != row.entry_id, time >= then - TICKS_PER_SECOND)
         query = brief_runs(self._tx).where(
             *search.conditions(self._tx, table, "job_name", "trigger_name"), side, *where
         )
         order = (each if later else each.desc() for each in (table.c.trigger_name, time, id_))
-        return next(iter(self._tx.rows(query.order_by(*order).limit(1))), None)
+        return [*self._tx.rows(query.order_by(*order).limit(most))]

@@ -32,7 +32,7 @@ from quartzite.store.queue.pauses import is_paused
 from quartzite.store.queue.rates import take_back_starts
 from quartzite.store.queue.recovery import lock_or_pass_over, unblock
 from quartzite.store.queue.removal import delete_triggers, fail, remove_triggers
-from quartzite.store.queue.reruns import Reruns, data_of_run, kept_trigger
+from quartzite.store.queue.reruns import Reruns, data_of_run, kept_trigger, note_displaced
 from quartzite.store.queue.retries import Retries
 from quartzite.store.queue.settlement import Settlement
 from quartzite.store.queue.snoozes import snooze
@@ -164,6 +164,7 @@ class _Completion:
         self._record(
             [each for each in self.firings if each.claimed.id not in try_again],
             late.keys() | disowned,
+            rows,
         )
         return try_again
 
@@ -329,7 +330,12 @@ class _Completion:
                     self.tx, list(lock_triggers(self.tx, [firing.claimed.trigger]).values())
                 )
 
-    def _record(self, firings: Sequence[FinishedFiring], maybe_recorded: Collection[str]) -> None:
+    def _record(
+        self,
+        firings: Sequence[FinishedFiring],
+        maybe_recorded: Collection[str],
+        triggers: Mapping[Key, AnyRow],
+    ) -> None:
         """A run whose fired row is gone is recorded too, unless an earlier commit has done so."""
         tx, node = self.tx, self.options.node
         if not (tx.history and self.options.history):
@@ -340,4 +346,6 @@ class _Completion:
             known = already_recorded(tx, ids)
             runs = [each for each in runs if each.claimed.id not in known]
         self.misfires.write()
-        record_runs(tx, run_rows(tx, node, runs, self.runs_again))
+        rows = run_rows(tx, node, runs, self.runs_again)
+        note_displaced(rows, triggers)
+        record_runs(tx, rows)

@@ -9,6 +9,7 @@ mark lists that stem, which holds each back while any trigger with the stem runs
 after a newcomer has taken its key takes turns with it in the same way, and gets the key back.
 """
 
+import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -87,6 +88,12 @@ def stem_of(key: Key) -> Key:
 
 def stand_in_for(key: Key) -> Key:
     return Key(stem_of(key).name + new_name(), key.group)
+
+
+def stand_in_after(key: Key, firing_id: str) -> Key:
+    """A kept job's suffix has the form of a new name, but can be told from its firing's id."""
+    digest = hashlib.sha256(firing_id.encode()).hexdigest()
+    return Key(f"{stem_of(key).name}{digest[:13]}q{digest[13:26]}", key.group)
 
 
 def stands_for(data: Mapping[str, Any]) -> Key | None:

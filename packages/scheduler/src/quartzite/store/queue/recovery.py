@@ -26,7 +26,7 @@ from quartzite.store.queue.key_order import with_firings
 from quartzite.store.queue.lanes import priority_of
 from quartzite.store.queue.outcomes import CANCELLED, Ended
 from quartzite.store.queue.repeats import options_note
-from quartzite.store.queue.reruns import Reruns, data_of_run, kept_trigger
+from quartzite.store.queue.reruns import Reruns, data_of_run, kept_trigger, note_displaced
 from quartzite.store.queue.settlement import Settlement
 from quartzite_core.dialect.runtime import RowLock
 
@@ -68,6 +68,7 @@ def recover_firings(
     if tx.history:
         history += _history_of_disowned(tx, fired, never_started)
         _note_options(tx, history, fired, triggers)
+        note_displaced(history, triggers)
         record_runs(tx, history)
     if fired:
         tx.wake_at(tx.now)

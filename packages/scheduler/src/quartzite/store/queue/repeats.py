@@ -17,7 +17,10 @@ from quartzite.store.db.batches import ENTRY
 from quartzite.store.db.transaction import Transaction
 from quartzite_core.dialect.runtime import RowLock
 
-REPEATED, OWN_OPTIONS = NOTES = "QUARTZITE_REPEATED", "QUARTZITE_OPTIONS"
+REPEATED, OWN_OPTIONS = "QUARTZITE_REPEATED", "QUARTZITE_OPTIONS"
+COPIED_MARKS = (job_data.DISPLACED, job_data.STANDS_FOR)
+"""Those of a run's data that lead to its job's other attempts."""
+NOTES = (REPEATED, OWN_OPTIONS, *COPIED_MARKS)
 _KEPT = [name for name, option in OPTIONS.items() if Derived.MANUAL in option.inherited_by]
 MAX_RECORDED_BYTES = 16 * 1024
 """Of a run's arguments, and of its trigger's data."""

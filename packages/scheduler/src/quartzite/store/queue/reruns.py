@@ -1,5 +1,6 @@
 """Giving a firing's job a trigger to run again under: its own, a recovery's or a stand-in."""
 
+import json
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -26,10 +27,11 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes, parents
 from quartzite.store.queue.due import execution_group_of
 from quartzite.store.queue.kept_parents import continuations_for, fan_in_rows_for
-from quartzite.store.queue.key_order import following, share_key, stand_in_for
+from quartzite.store.queue.key_order import following, share_key, stand_in_after
 from quartzite.store.queue.lines import back_in_line
 from quartzite.store.queue.pauses import NO_PAUSE, is_paused
 from quartzite.store.queue.removal import continuations_of
+from quartzite.store.queue.repeats import COPIED_MARKS
 
 _TIME_FORMAT = "%m/%d/%Y %H:%M:%S +00:00"
 
@@ -65,6 +67,17 @@ def leave_waiting_for(tx: Transaction, key: Key, firing_id: str) -> None:
         changes.set(key_of(row), job_data=data)
     changes.write()
     parents.move(tx, fan_in_rows_for(tx, {}, parents.pending_rows(tx, [key])), key, firing_id)
+
+
+def note_displaced(runs: Iterable[dict[str, Any]], triggers: Mapping[Key, AnyRow]) -> None:
+    """Note in rows for the history whose runs they are, where jobs have shared a key."""
+    marks = (job_data.SUPERSEDED, job_data.DISPLACED)
+    for run in runs:
+        trigger = triggers.get(Key(run["trigger_name"], run["trigger_group"]))
+        if trigger is not None and any(job_data.has_mark(trigger.job_data, x) for x in marks):
+            data = job_data.data_or_nothing(data_of_run(trigger, run["entry_id"])[0])
+            if notes := {mark: data[mark] for mark in COPIED_MARKS if mark in data}:
+                run["metrics"] = json.dumps(job_data.data_or_nothing(run["metrics"]) | notes)
 
 
 def recovery_key(firing_id: str) -> Key:
@@ -138,7 +151,7 @@ class Reruns:
         """
         if (own := kept_trigger(trigger, fired.entry_id)) is None:
             return trigger
-        key = stand_in_for(key_of(trigger))
+        key = stand_in_after(key_of(trigger), fired.entry_id)
         data = job_data.data_or_nothing(data_of_run(trigger, fired.entry_id)[0])
         columns = {
             "trigger_state": codes.COMPLETE,
@@ -165,7 +178,9 @@ class Reruns:
             self._changes.set(key, job_data=following(stored, [new]))
         if kept := {} if own is trigger else {key: fired.entry_id}:
             # Only the holder's mark tells of what has come to wait since the job was kept.
-            columns["job_data"] = job_data.awaited_like(columns["job_data"], trigger.job_data)
+            columns["job_data"] = job_data.with_mark_of(
+                columns["job_data"], job_data.AWAITED, trigger.job_data
+            )
         self._insert(own, fired, new, columns)
         outcomes.follow(tx, {new: columns["job_data"]})
         if job_data.is_counted(columns["job_data"]):

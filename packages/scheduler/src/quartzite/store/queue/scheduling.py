@@ -173,6 +173,7 @@ def _resolve_conflict(
     if key_of(old) == key:
         return overwrite(tx, old, request.spec, start, entry, new, keeps_runs=keeps_runs)
     data = job_data.with_mark(entry.data, job_data.STANDS_FOR, json.dumps(key))
+    data = job_data.with_mark_of(data, job_data.DISPLACED, old.job_data)
     entry = _with_inherited_id(old, entry._replace(name=old.trigger_name, data=data), goes_on=False)
     fire_time = overwrite(tx, old, request.spec, start, entry, new).fire_time
     outcomes.follow(tx, {key_of(old): entry.data})
@@ -263,7 +264,7 @@ def overwrite(
         ids = [each.entry_id for each in running]
         kept = kept_columns(old) if keeps_runs else None
         row["job_data"] = job_data.superseding(old.job_data, row["job_data"], ids, kept)
-        row["job_data"] = job_data.awaited_like(row["job_data"], old.job_data)
+        row["job_data"] = job_data.with_mark_of(row["job_data"], job_data.AWAITED, old.job_data)
         if kept and job_data.AWAITED in marks and (own := _own_firings(old, running)):
             leave_waiting_for(tx, key_of(old), min(own))
         if resumed:
