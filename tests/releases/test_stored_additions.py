@@ -55,6 +55,10 @@ FIRINGS = {
     "snoozed": ["16:00"],
     "snoozed repeating": ["16:00", "17:00"],
     "fixed delay": [RESTART, "15:40"],
+    # A job that has lost its key keeps its retry, its options and its continuations.
+    **{label: ["14:00"] for label in ("stand-in", "after stand-in")},
+    "newcomer": ["15:00"],
+    **{label: [RESTART] for label in ("kept", "after kept", "after all kept")},
     "patient": [RESTART],
     "choosy": ["15:00"],
     "retrying": [RESTART],
@@ -77,6 +81,7 @@ def test_the_additions_open_whole_and_run(python, database):
     ids = json.loads(run(*fill, "first", cwd=ROOT, status=-signal.SIGKILL))
     run(*fill, "second", cwd=ROOT, status=-signal.SIGKILL)
     assert list(unused_additions(database.engine)) == []
+    assert unused_marks(database.engine) == []
 
     store, clock = use_managed_schema(SqlStore(database.engine)), FakeClock(at(f"26 {RESTART}"))
     store.ensure_schema()
@@ -117,11 +122,21 @@ def unused_additions(engine):
                     yield str(column)
 
 
+def unused_marks(engine):
+    """The marks of kept jobs that no trigger has."""
+    triggers = sa.Table("qrtz_triggers", sa.MetaData(), autoload_with=engine)
+    with engine.connect() as connection:
+        stored = b"".join(filter(None, connection.scalars(sa.select(triggers.c.job_data))))
+    marks = ("KEPT", "STANDS_FOR", "DISPLACED", "AFTER_RUN")
+    return [mark for mark in marks if f"QUARTZITE_{mark}".encode() not in stored]
+
+
 def check_triggers(reader):
     get = reader.triggers.get
     assert {each.key.name for each in reader.triggers.list(queue="video")} == {
         "own queue",
         "job's queue",
+        "kept",
     }
     assert {each.key.name for each in reader.triggers.list(state="blocked")} == {
         *("pdf urgent", "pdf y", "pdf x", "print y", "print x"),
@@ -213,7 +228,10 @@ def check_what_fired(calls):
         assert [label for label in labels(calls) if label in line] == line
 
     recovered = {label for label, call in first.items() if call.recovering}
-    assert recovered == {"pdf z", "print z", "alone z", "key z", "fixed delay", "retrying"}
+    assert recovered == {
+        *("pdf z", "print z", "alone z", "key z"),
+        *("kept", "fixed delay", "retrying"),
+    }
     assert first["retrying"].scheduled_time == at("26 12:10")
     for label, attempt in {"snoozed": 0, "snoozed repeating": 0, "ledger z": 1}.items():
         assert (first[label].attempt, first[label].scheduled_time) == (attempt, at("26 12:00"))
@@ -225,6 +243,11 @@ def check_how_it_ended(scheduler, ids, repeated):
     assert scheduler.results.get(ids["not all good"]).status == "skipped"
     attempts = scheduler.history.attempts(repeated.id)
     assert [run.result for run in attempts.runs] == ["failed", "succeeded"]
+    [left] = (run for run in scheduler.history.runs() if run.error == "ConnectionError: stand-in")
+    assert [run.result for run in scheduler.history.attempts(left.id).runs] == [
+        "failed",
+        "succeeded",
+    ]
     # It had used up its one recovery under the release.
     [lost] = scheduler.failures.list(error="Cut off")
     assert lost.trigger.name == "cut off twice"
@@ -246,6 +269,12 @@ def check_that_the_other_queue_runs(depot):
     with depot.scheduler:
         depot.clock.advance()
 
-    assert sorted(labels(depot.calls)) == ["job's defaults", "job's queue", "own queue"]
+    assert sorted(labels(depot.calls)) == [
+        "after video newcomer",
+        "job's defaults",
+        "job's queue",
+        "own queue",
+        "video newcomer",
+    ]
     left = {each.key.name for each in depot.scheduler.triggers.list()}
     assert left == {"sweep", "sweep#2", "patient", "snoozed repeating", "fixed delay", "retrying"}

@@ -66,6 +66,9 @@ class Depot:
             self.calls.append(context)
             if not troubled:
                 return
+            if trouble == "lose the key":
+                self.note.using(key=label, on_conflict="keep", delay="3h").enqueue(label="newcomer")
+                raise ConnectionError(label)
             if trouble == "raise" or (trouble == "hang in the retry" and not context.attempt):
                 raise ConnectionError(label)
             if trouble == "snooze":

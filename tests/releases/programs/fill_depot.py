@@ -73,6 +73,13 @@ class Filler(Depot):
             "not all good": self.enqueue("not all good", after=[bad, late]),
         }
 
+    def keep_running_job(self):
+        """The newcomer has another queue, so its options would not do for the kept job."""
+        self.enqueue("after kept", after="kept")
+        self.enqueue("after all kept", after=["kept"])
+        keyed = self.note.using(key="kept", on_conflict="keep", queue="video")
+        self.enqueue("after video newcomer", after=keyed.enqueue(label="video newcomer"))
+
     def first(self):
         scheduler = self.scheduler
         scheduler.standby()
@@ -81,6 +88,8 @@ class Filler(Depot):
         receipts = self.add_results() | self.add_fan_ins()
         self.enqueue("ledger z", "raise", execution_group="ledger", retry=Retry.fixed(1, "90m"))
         self.line_up("ledger", "yx", execution_group="ledger")
+        moved = self.enqueue("stand-in", "lose the key", retry=Retry.fixed(1, "2h"))
+        self.enqueue("after stand-in", after=moved)
         self.line_up("api", "zyxwv", execution_group="api")
         scheduler.start()
         self.clock.advance()
@@ -97,12 +106,13 @@ class Filler(Depot):
         self.enqueue("print z", "hang", execution_group="print", queue="mail")
         self.enqueue("alone z", "hang", self.alone)
         self.enqueue("key z", "hang")
+        self.enqueue("kept", "hang")
         self.schedule("fixed delay", Every("3h"), "hang", fixed_delay=True)
         self.schedule("retrying", Every("1d"), "hang in the retry", retry=Retry.fixed(1, "1m"))
         wait_until(lambda: scheduler.triggers.get("retrying").attempt, "a retry to be stored")
-        self.wait_for_calls(7)
-        self.clock.jump("1m")
         self.wait_for_calls(8)
+        self.clock.jump("1m")
+        self.wait_for_calls(9)
 
         self.line_up("pdf", "yx", execution_group="pdf")
         self.enqueue("pdf urgent", execution_group="pdf", priority=9)
@@ -110,6 +120,7 @@ class Filler(Depot):
         self.line_up("alone", "yx", job=self.alone)
         self.enqueue("alone in a group", job=self.alone, execution_group="bank")
         self.note.using(key="key z", on_conflict="replace").enqueue(label="key y")
+        self.keep_running_job()
         waiting = [f"{line} {letter}" for line in ("pdf", "print", "alone") for letter in "yx"]
         waiting += ["pdf urgent", "alone in a group"]
         wait_until(
