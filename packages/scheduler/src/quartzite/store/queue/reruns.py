@@ -76,7 +76,9 @@ def note_displaced(runs: Iterable[dict[str, Any]], triggers: Mapping[Key, AnyRow
         trigger = triggers.get(Key(run["trigger_name"], run["trigger_group"]))
         if trigger is not None and any(job_data.has_mark(trigger.job_data, x) for x in marks):
             data = job_data.data_or_nothing(data_of_run(trigger, run["entry_id"])[0])
-            if notes := {mark: data[mark] for mark in COPIED_MARKS if mark in data}:
+            notes = {mark: data[mark] for mark in COPIED_MARKS if mark in data}
+            ends_at_once = not run["retry_scheduled"] and run["entry_id"] in notes.values()
+            if notes and not ends_at_once:
                 run["metrics"] = json.dumps(job_data.data_or_nothing(run["metrics"]) | notes)
 
 
