@@ -45,7 +45,12 @@ from quartzite.store.queue.pauses import (
     NO_PAUSE,
     is_paused,
 )
-from quartzite.store.queue.reruns import data_of_run, kept_columns, leave_waiting_for
+from quartzite.store.queue.reruns import (
+    data_of_run,
+    kept_columns,
+    leave_waiting_for,
+    one_offs_among,
+)
 from quartzite_core.errors import ConfigurationError
 from quartzite_core.util.iterables import batched
 
@@ -262,7 +267,9 @@ def overwrite(
             row["job_data"] = following(row["job_data"], [*map(key_of, running), *followed(marks)])
         # A fired row holds no data, so a run that is cut off is recovered from its trigger's.
         ids = [each.entry_id for each in running]
-        kept = kept_columns(old) if keeps_runs else None
+        # A repeating schedule that is saved again has its own retries, and needs no stand-in.
+        is_kept = keeps_runs and (timeline is None or one_offs_among(tx, [old]))
+        kept = kept_columns(old) if is_kept else None
         row["job_data"] = job_data.superseding(old.job_data, row["job_data"], ids, kept)
         row["job_data"] = job_data.with_mark_of(row["job_data"], job_data.AWAITED, old.job_data)
         if kept and job_data.AWAITED in marks and (own := _own_firings(old, running)):
