@@ -11,7 +11,7 @@ from sqlalchemy import Table
 
 from quartzite.jobs.options import stored_threshold
 from quartzite.model.clock import LAST_TICK, span_ticks
-from quartzite.model.codes import ANY_ENDING, COMPLETE, OF_MANY
+from quartzite.model.codes import ANY_ENDING, ANY_NODE, COMPLETE, OF_MANY
 from quartzite.model.job_data import RETRIED, UnreadableRow, data_or_nothing
 from quartzite.model.keys import Key
 from quartzite.rules import (
@@ -81,6 +81,12 @@ def moment(stored: object) -> datetime | None:
 def has_fixed_delay(row: AnyRow) -> bool:
     """A writer that does not know the column may have left it on another type of trigger."""
     return bool(row.fixed_delay) and row.trigger_type == "SIMPLE"
+
+
+def node_option(row: AnyRow) -> str | None:
+    """A trigger's `node=` as it was given, before any node took it automatically."""
+    node: str | None = ANY_NODE if row.preferred_node_auto else row.preferred_node
+    return node
 
 
 def misfire_ticks(tx: Transaction, row: AnyRow) -> int:

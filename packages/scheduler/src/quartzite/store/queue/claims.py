@@ -14,7 +14,7 @@ from quartzite.model import codes, job_data
 from quartzite.model.keys import Key
 from quartzite.model.lines import Line
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
-from quartzite.store.db.rows import UNREADABLE, job_of, key_of
+from quartzite.store.db.rows import UNREADABLE, job_of, key_of, node_option
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes
 from quartzite.store.queue.candidates import Candidates
@@ -340,7 +340,7 @@ class Judge:
             next=after["next_fire_time"],
             attempt=occurrence.attempt,
             put_off=bool(row.misfire_orig_fire_time),
-            node=codes.ANY_NODE if row.preferred_node_auto else row.preferred_node,
+            node=node_option(row),
             durable=job.is_durable,
             exclusive=exclusive,
             fenced=terms.fenced,

@@ -16,6 +16,7 @@ from quartzite.store.db.rows import (
     job_of,
     key_of,
     lock_triggers,
+    node_option,
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.delays import start_delay
@@ -157,8 +158,7 @@ def _note_options(
             (queue, *_, node), data = defaults.placement, {}
             if trigger is not None and row.state == codes.EXECUTING:
                 own = kept_trigger(trigger, row.entry_id) or trigger
-                queue = own.py_queue
-                node = codes.ANY_NODE if own.preferred_node_auto else own.preferred_node
+                queue, node = own.py_queue, node_option(own)
                 data = job_data.decode_data(data_of_run(trigger, row.entry_id)[0])
             placement = queue, priority_of(row), execution_group_of(tx, row), node
             options = defaults.own_options(placement, data, job_data.decode_arguments(data))
