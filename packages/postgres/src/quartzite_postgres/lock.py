@@ -96,10 +96,11 @@ def advisory_lock(bind: sa.Engine | sa.Connection, name: str, *, joined: bool) -
             return
     with unpooled_connection(bind.engine) as connection:
         driver = connection.connection.dbapi_connection
-        driver.autocommit = True
+        before, driver.autocommit = driver.autocommit, True
         try:
             yield OwnTransactionLock(connection, lock_key(name))
         finally:
             # Closing the connection would release the lock too, but only after we have returned.
             with suppress(sa.exc.DBAPIError, sa.exc.PendingRollbackError):
                 execute(connection, "ROLLBACK")
+                driver.autocommit = before  # The connection may go back to a driver's pool.

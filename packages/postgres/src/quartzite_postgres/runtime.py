@@ -26,6 +26,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 from sqlalchemy.exc import DBAPIError
 
+from quartzite_core.database.connections import is_borrowed
 from quartzite_core.dialect.runtime import ErrorKind, Runtime, Subscription, TransactionOptions
 from quartzite_postgres import owners
 from quartzite_postgres.subscriptions import Psycopg2Subscription, PsycopgSubscription
@@ -287,7 +288,7 @@ class PostgresRuntime(Runtime):
             pooled.detach()
             pooled.invalidate()  # Once detached, it lets go of the connection without closing it.
             cleanup.callback(raw.close)
-            if not _is_direct(raw):
+            if is_borrowed(raw) or not _is_direct(raw):
                 return None  # A pooler would pass the listening session to others.
             raw.autocommit = True
             kind = PsycopgSubscription if engine.driver == "psycopg" else Psycopg2Subscription

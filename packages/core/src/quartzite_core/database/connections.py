@@ -53,6 +53,14 @@ def unreachable_error(engine: sa.Engine, error: BaseException) -> DatabaseUnreac
     )
 
 
+def is_borrowed(driver_connection: Any) -> bool:
+    """Whether the engine's creator took it from another pool, such as psycopg's.
+
+    Closing it may then hand it to the application, so nothing about its session may be changed.
+    """
+    return getattr(driver_connection, "_pool", None) is not None
+
+
 @contextmanager
 def unpooled_connection(engine: sa.Engine) -> Iterator[sa.Connection]:
     """Open a connection with the engine's settings but outside its pool, and close it on exit."""
@@ -67,7 +75,8 @@ def unpooled_connection(engine: sa.Engine) -> Iterator[sa.Connection]:
             UnicodeError,
         ) as error:
             raise unreachable_error(engine, error) from error
-        dialect_of(engine).require_backend().prepare_own_connection(raw.driver_connection)
+        if not is_borrowed(raw.driver_connection):
+            dialect_of(engine).require_backend().prepare_own_connection(raw.driver_connection)
         connection = sa.Connection(engine, raw)
         try:
             yield connection

@@ -15,7 +15,7 @@ from quartzite.process.forks import after_fork, notice_fork
 from quartzite.store.db.connection_cache import ConnectionCache
 from quartzite_core import dialect_of
 from quartzite_core.database.async_engines import async_engine_of
-from quartzite_core.database.connections import expire_connections, resize_pool
+from quartzite_core.database.connections import expire_connections, is_borrowed, resize_pool
 from quartzite_core.dialect.runtime import runtime_for
 
 OWN_CONNECTION = "quartzite.own"
@@ -51,6 +51,8 @@ class Pools:
 
         @event.listens_for(pool, "connect")
         def set_up(connection: Any, record: ConnectionPoolEntry) -> None:
+            if is_borrowed(connection):
+                return
             record.info[OWN_CONNECTION] = True
             backend.prepare_own_connection(connection)
             runtime.prepare_session(connection, record.info)
