@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from quartzite import SqlStore
 from quartzite.model.clock import Clock
 from quartzite.store.queue.cluster import end_stalled_sessions
+from quartzite_core.dialect.runtime import TransactionOptions
 from tests.scheduler.support import PATIENCE, eventually
 from tests.scheduler.test_cluster import cut_off, silent_node
 from tests.support.pgbouncer import pgbouncer
@@ -95,17 +96,29 @@ def test_the_server_ends_the_session_when_its_keepalives_go_unanswered(cluster):
         eventually(lambda: not cluster.database.rows(WRITERS))
 
 
+def stalled(stack, store, name, node, table="fired_triggers"):
+    """Open a transaction with a lock and a mark like a node's, and leave it waiting."""
+    options = TransactionOptions(True, None, None, owner=node and store.session_owner(name, node))
+    connection = stack.enter_context(store.engine.connect())
+    stack.enter_context(store.runtime.transaction(connection, options))
+    connection.execute(select(getattr(store.tables, table)).with_for_update())
+    return connection
+
+
+def test_a_failed_nodes_lock_does_not_hold_up_the_takeover_of_another(cluster):
+    peer = cluster.node(
+        node_id="peer", clock=Clock(), check_in_interval=0.1, check_in_tolerance=0.2
+    )
+    with peer, pytest.raises(DBAPIError, match="terminating"), ExitStack() as stack:  # noqa: PT012
+        stalled(stack, cluster.store, "quartzite", "second", "locks")
+        eventually(lambda: cluster.database.rows(WRITERS))
+        for name in ("second", "first"):
+            silent_node(cluster, name, 2000)
+        eventually(lambda: [node.id for node in peer.nodes.list()] == ["peer"])
+
+
 @pytest.mark.own_tables
 def test_only_the_failed_nodes_own_session_is_ended(cluster):
-    def locking(stack, store, name, node):
-        """Open a transaction with a lock and a mark like a node's, and leave it waiting."""
-        owner = node and store.session_owner(name, node)
-        options = cluster.node()._transactions._options(True)._replace(owner=owner)
-        connection = stack.enter_context(store.engine.connect())
-        stack.enter_context(store.runtime.transaction(connection, options))
-        connection.execute(select(store.tables.fired_triggers).with_for_update())
-        return connection
-
     def end(node):
         return peer._transactions.read(lambda tx: end_stalled_sessions(tx, node))
 
@@ -116,18 +129,24 @@ def test_only_the_failed_nodes_own_session_is_ended(cluster):
             for options in ({}, {"prefix": "other_"}, {"schema": "other"})
         )
         cluster.database.execute("CREATE SCHEMA other")
+        cluster.database.execute("CREATE TABLE orders (id int)")
         for table in ("other_fired_triggers", "other.qrtz_fired_triggers"):
             cluster.database.execute(f"CREATE TABLE {table} (LIKE qrtz_fired_triggers)")
         spared = [
-            locking(stack, ours, "quartzite", None),
-            locking(stack, ours, "quartzite", "living"),
-            locking(stack, ours, "another scheduler", "dead"),
-            locking(stack, other_prefix, "quartzite", "dead"),
-            locking(stack, other_schema, "quartzite", "dead"),
+            stalled(stack, ours, "quartzite", None),
+            stalled(stack, ours, "quartzite", "living"),
+            stalled(stack, ours, "another scheduler", "dead"),
+            stalled(stack, other_prefix, "quartzite", "dead"),
+            stalled(stack, ours, "quartzite", "back again"),
+            stalled(stack, other_schema, "quartzite", "dead"),
         ]
+        # A foreign key or a trigger may lead from the other schema to an application's table.
+        spared[-1].exec_driver_sql("DELETE FROM orders")
+        silent_node(cluster, "back again", 0)
         last = stack.enter_context(ExitStack())
-        locking(last, ours, "quartzite", "dead")
+        stalled(last, ours, "quartzite", "dead")
         assert eventually(lambda: end("dead")) == 1
+        assert end("back again") == 0
         with pytest.raises(DBAPIError):
             last.close()
         assert [each.scalar(select(1)) for each in spared] == [1] * len(spared)

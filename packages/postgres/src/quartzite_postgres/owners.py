@@ -8,11 +8,12 @@ The mark is a shared advisory lock. Every role can see it, and it makes nobody w
 """
 
 import hashlib
+from collections.abc import Sequence
 from functools import lru_cache
 
 from sqlalchemy import Connection, Table, text
 
-# An owner's name may be in use in another schema too, so the session must also be writing in ours.
+# An owner's name may be in use in another schema too, so the session must be writing in our tables.
 _END_STALLED = text(
     """
     WITH held AS (
@@ -29,7 +30,7 @@ _END_STALLED = text(
         )
         AND pid IN (
             SELECT pid FROM held JOIN pg_class ON pg_class.oid = relation
-            WHERE mode <> 'AccessShareLock' AND relnamespace = (
+            WHERE mode <> 'AccessShareLock' AND relname = ANY(:names) AND relnamespace = (
                 SELECT relnamespace FROM pg_class WHERE oid = CAST(concat_ws('.',
                     quote_ident(CAST(:schema AS text)), quote_ident(CAST(:name AS text))
                 ) AS regclass)
@@ -51,6 +52,12 @@ def marking(owner: str, *, local: bool) -> str:
     return f"pg_advisory_unlock_all(), pg_try_advisory_lock_shared({_key(owner)})"
 
 
-def end_stalled(connection: Connection, owner: str, table: Table, seconds: float) -> int:
-    values = {"key": _key(owner), "schema": table.schema, "name": table.name, "seconds": seconds}
+def end_stalled(connection: Connection, owner: str, tables: Sequence[Table], seconds: float) -> int:
+    values = {
+        "key": _key(owner),
+        "schema": tables[0].schema,
+        "name": tables[0].name,
+        "names": [table.name for table in tables],
+        "seconds": seconds,
+    }
     return sum(connection.scalars(_END_STALLED, values))

@@ -248,9 +248,9 @@ class PostgresRuntime(Runtime):
                 duplicate.shutdown(socket.SHUT_RDWR)
 
     def end_stalled_sessions(
-        self, connection: Connection, owner: str, table: Table, seconds: float
+        self, connection: Connection, owner: str, tables: Sequence[Table], seconds: float
     ) -> int:
-        return owners.end_stalled(connection, owner, table, seconds)
+        return owners.end_stalled(connection, owner, tables, seconds)
 
     def classify(self, error: DBAPIError) -> ErrorKind:
         code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None) or ""

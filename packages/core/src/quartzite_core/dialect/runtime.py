@@ -151,11 +151,12 @@ class Runtime(ABC):
         """Make the running statement fail. Another thread calls this, and it must not block."""
 
     def end_stalled_sessions(
-        self, connection: Connection, owner: str, table: Table, seconds: float
+        self, connection: Connection, owner: str, tables: Sequence[Table], seconds: float
     ) -> int:
-        """End an owner's sessions that lock rows in a table's schema, and count them.
+        """End an owner's sessions that lock rows in these tables, and count them.
 
         This is for those that `idle_timeout` misses. They must have waited so long for the client.
+        The tables are in one schema, and only the first has to exist.
         """
         return 0
 

@@ -153,6 +153,8 @@ class Maintenance:
         return math.inf
 
     def _recover(self, peers: Sequence[str], silence: int) -> None:
+        for peer in peers:  # One peer's session may hold a lock that another's takeover needs.
+            self._end_stalled_sessions(peer, silence)
         for peer in peers:
             self._recover_peer(peer, silence)
 
@@ -163,7 +165,6 @@ class Maintenance:
         def take_over(only: Sequence[str] | None) -> None:
             transactions.write(lambda tx: cluster.take_over(tx, peer, settings, silence, only))
 
-        self._end_stalled_sessions(peer)
         try:
             take_over(None)
         except RowHeldError as error:
@@ -173,10 +174,12 @@ class Maintenance:
         else:
             self._warned.pop(peer, None)
 
-    def _end_stalled_sessions(self, peer: str) -> None:
+    def _end_stalled_sessions(self, peer: str, silence: int) -> None:
         """They may hold any lock: one that the takeover needs, or one that would outlast it."""
         try:
-            ended = self._transactions.read(partial(cluster.end_stalled_sessions, peer=peer))
+            ended = self._transactions.read(
+                lambda tx: cluster.end_stalled_sessions(tx, peer, silence)
+            )
         except StoreError as error:
             if not is_refusal(error):
                 raise

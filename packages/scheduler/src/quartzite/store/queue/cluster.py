@@ -163,14 +163,18 @@ def _vanished_query(tx: Transaction) -> AnySelect:
     return select(fired.c.instance_name, fired.c.entry_id).where(tx.where(fired), ~checked_in)
 
 
-def end_stalled_sessions(tx: Transaction, peer: str) -> int:
-    """Free the locks of a peer that has just been found failed, and count the sessions ended.
+def end_stalled_sessions(tx: Transaction, peer: str, silence: int = 0) -> int:
+    """Free the locks of a peer, if it has still failed, and count the sessions ended.
 
-    A session that has only just begun to wait is spared, since the peer may be back.
+    A session that has only just begun to wait is spared, since the peer may be about to check in.
     """
+    tolerance = span_ticks(tx.settings.check_in_tolerance)
+    if not all(has_failed(row, tolerance, silence) for row in node_rows(tx, instance_name=peer)):
+        return 0
     seconds = min(_STALLED_AFTER, tx.settings.check_in_tolerance.total_seconds() / 2)
-    owner, table = tx.store.session_owner(tx.scheduler, peer), tx.tables.fired_triggers
-    return tx.store.runtime.end_stalled_sessions(tx.connection, owner, table, seconds)
+    owner = tx.store.session_owner(tx.scheduler, peer)
+    tables = [tx.tables.fired_triggers, *tx.tables.metadata.tables.values()]
+    return tx.store.runtime.end_stalled_sessions(tx.connection, owner, tables, seconds)
 
 
 def take_over(
