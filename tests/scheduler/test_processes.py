@@ -12,7 +12,8 @@ from uuid import UUID
 
 import pytest
 
-from quartzite import ConfigurationError, Scheduler, SqlStore, use_managed_schema
+from quartzite import ConfigurationError, GroupLimit, Scheduler, SqlStore, use_managed_schema
+from quartzite.runner.state import StartDelay
 from quartzite.testing import FakeClock, run_pending
 from tests.doc_examples import BLOCK
 from tests.scheduler import child_jobs
@@ -67,6 +68,23 @@ def test_a_child_has_the_context_providers_middleware_logs_and_the_store(cluster
     assert caplog.messages.count("closed") == 2
     assert scheduler.jobs.get(child_jobs.render).data == {"runs": 2}
     assert len(scheduler.history.runs(job=child_jobs.follow_up)) == 2
+
+
+def test_under_a_rate_a_job_that_had_to_start_its_child_is_claimed_again(monkeypatch):
+    note, starts = StartDelay.note, []
+
+    def noting(self, firing, for_child):
+        before = self.allowed
+        starts.append((note(self, firing, for_child), self.allowed - before < for_child / 2))
+        return starts[-1][0]
+
+    monkeypatch.setattr(StartDelay, "note", noting)
+    limits = {"_": GroupLimit(rate="10/s")}
+    scheduler = Scheduler(include=[child_jobs.jobs], workers=1, process_max_jobs=1, limits=limits)
+    with scheduler, scheduler.as_current():
+        child_jobs.fetch.enqueue_many([{}] * 2)
+        eventually(lambda: len(scheduler.history.runs(result="succeeded")) == 2)
+    assert (False, True) in starts
 
 
 def test_errors_and_deaths_fail_only_their_own_job():

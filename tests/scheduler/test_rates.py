@@ -149,7 +149,7 @@ class Starts:
     """Claims and starts by hand, under a monotonic clock that the test moves."""
 
     def __init__(self, monkeypatch):
-        self.now, self.delay = 100.0, StartDelay()
+        self.now, self.delay = 100.0, StartDelay(workers=3)
         monkeypatch.setattr(state, "time", SimpleNamespace(monotonic=lambda: self.now))
 
     def claim(self, group="g"):
@@ -157,9 +157,9 @@ class Starts:
         claimed = SimpleNamespace(start_by=self.now + within, grace=0, execution_group=group)
         return RunningFiring(claimed, start_within=within)
 
-    def start(self, firing, after):
+    def start(self, firing, after, for_child=None):
         self.now += after
-        return self.delay.note(firing)
+        return self.delay.note(firing, for_child)
 
 
 def test_one_stall_is_counted_once_and_forgotten_when_its_group_starts_promptly(monkeypatch):
@@ -179,3 +179,16 @@ def test_a_group_that_always_starts_late_is_allowed_for_beside_a_prompt_one(monk
     assert starts.start(starts.claim("slow"), 0.7)
     assert starts.start(starts.claim("prompt"), 0.005)
     assert all(starts.start(starts.claim("slow"), 0.7) for _ in range(5))
+
+
+def test_the_wait_for_a_child_is_allowed_for_only_if_other_jobs_keep_taking_it(monkeypatch):
+    starts = Starts(monkeypatch)
+
+    def with_new_child():
+        return starts.start(starts.claim(), 1.005, for_child=1)
+
+    for _ in range(2):
+        assert starts.start(starts.claim(), 0.005, for_child=0)
+        assert [with_new_child() for _ in range(3)] == [False] * 3
+        assert starts.delay.allowed < 0.1
+    assert [with_new_child() for _ in range(4)] == [False, True, True, True]

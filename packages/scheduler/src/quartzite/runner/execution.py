@@ -209,11 +209,11 @@ class Execution:
             if self._state.forked:
                 exit_child(sys.exception())
 
-    def _begin(self) -> bool:
+    def _begin(self, for_child: float | None = None) -> bool:
         state, firing, settings = self._state, self.firing, self._state.settings
         if firing.stop is StopReason.HAND_OVER or not (state.active and state.lease.covers(firing)):
             return False
-        if self._claimed.start_by is not None and not state.starts.note(firing):
+        if self._claimed.start_by is not None and not state.starts.note(firing, for_child):
             return False
         current_firing.set(self._claimed)
         captures = self._definition.capture_logs

@@ -47,18 +47,29 @@ class StartDelay:
     _SHORTEST, _LONGEST = 0.02, 30.0
     _AFTER_A_STALL = 0.1
 
-    def __init__(self) -> None:
-        self.allowed = self._SHORTEST
+    def __init__(self, workers: int) -> None:
+        self.allowed, self._workers = self._SHORTEST, workers
+        self._missed_for_children = 0
+        """How many jobs in child processes have missed their deadlines in a row."""
         self._met = 0.0
         self._stalled: str | None = None
         """The group whose late start has last raised the allowance."""
 
-    def note(self, firing: RunningFiring) -> bool:
-        """Whether a job may still start. One claim's jobs share a deadline, and count once."""
+    def note(self, firing: RunningFiring, for_child: float | None = None) -> bool:
+        """Whether a job may still start. One claim's jobs share a deadline, and count once.
+
+        The seconds that it has waited `for_child` need no allowance, since the next claim finds
+        that child ready. But if that fails more often than there are children, other jobs get them.
+        """
         claimed, within = firing.claimed, firing.start_within
         if (deadline := claimed.start_by) is None or within is None:
             return True
         left, group = deadline - time.monotonic(), claimed.execution_group
+        may_start = left + claimed.grace >= 0
+        if for_child is not None:
+            self._missed_for_children = 0 if may_start else self._missed_for_children + 1
+            if left < 0 and self._missed_for_children <= self._workers:
+                left = min(0.0, left + for_child)
         delay = within - left
         if left < 0:
             needed = min(self._LONGEST, within + delay)
@@ -67,11 +78,11 @@ class StartDelay:
         elif delay < self.allowed / 2 and deadline != self._met:
             self._met, allowed = deadline, 0.8 * self.allowed
             if group == self._stalled and within >= self.allowed:
-                # The stall is over, as when a child process has started. Stepping down would cost
+                # The stall is over, as when the event loop was blocked. Stepping down would cost
                 # the rate five times its length. Another group's start does not show that.
                 allowed = min(allowed, max(self._AFTER_A_STALL, 2 * delay))
             self.allowed = max(self._SHORTEST, allowed)
-        return left + claimed.grace >= 0
+        return may_start
 
 
 class InFlight:
@@ -165,11 +176,11 @@ class NodeState:
     """The code that the node may not run yet, as a peer runs it under a former name."""
     lease: Lease = field(default_factory=Lease)
     in_flight: InFlight = field(default_factory=InFlight)
-    starts: StartDelay = field(default_factory=StartDelay)
 
     def __post_init__(self) -> None:
         self.id_prefix = f"{clip(self.node, 100)}_{secrets.token_hex(4)}"
         self._counter = itertools.count()
+        self.starts = StartDelay(self.settings.workers)
 
     def new_id(self) -> str:
         return f"{self.id_prefix}{next(self._counter):08x}"

@@ -33,15 +33,16 @@ class ChildExecution(Execution):
 
     def run(self, event_loop: GetLoop) -> None:
         """The time that a child takes to start is no part of the run."""
-        child, error = None, None
+        child, error, waited, began = None, None, None, time.monotonic()
         try:
             child = self._children.take(self._definition, self._is_unwanted)
+            waited = time.monotonic() - began
         except BaseException as failure:
             error = failure
         try:
             while early := self._early():
                 time.sleep(early)
-            if isinstance(error, JobCancelled) or not self._begin():
+            if isinstance(error, JobCancelled) or not self._begin(waited):
                 return
             try:
                 if self._admit() and child is not None:

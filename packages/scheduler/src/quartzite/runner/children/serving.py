@@ -79,7 +79,7 @@ class _Run(Execution):
     def _early(self) -> float:
         return 0.0
 
-    def _begin(self) -> bool:
+    def _begin(self, for_child: float | None = None) -> bool:
         current_firing.set(self._claimed)
         return True
 
