@@ -19,10 +19,13 @@ from quartzite import (
 from quartzite.admin.directory import SchedulerDirectory
 from quartzite.jobs.declarations import declarations, define
 from quartzite.jobs.providers import Providers
+from quartzite.model.lines import group_line
 from quartzite.model.settings import make_settings
 from quartzite.rules import CalendarInterval, Retry
 from quartzite.store.admin import marking
+from quartzite.store.queries import stuck
 from tests.scheduler.support import START, at, eventually, ticks
+from tests.support.variants import on_one_engine
 
 OPTIONS = {"queue": " Mail ", "priority": 8, "execution_group": "tenant:{tenant}"}
 
@@ -267,6 +270,29 @@ def test_health_names_the_unserved_work_that_waits_in_line(cluster, clock, older
         health = web.cluster_health()
     assert check_named(health, "queues").startswith("no active node serves the due work in video.")
     assert check_named(health, "unknown jobs").startswith("no live node has the code of only_there")
+
+
+@on_one_engine
+@pytest.mark.parametrize(("seconds", "status"), [(60, "degraded"), (0, "healthy")])
+def test_health_visits_the_lines_of_many_tenants_while_it_has_time(
+    cluster, clock, monkeypatch, seconds, status
+):
+    monkeypatch.setattr(stuck, "_SECONDS_FOR_LINES", seconds)
+    monkeypatch.setattr(stuck, "_READ_AT_ONCE", 1)  # Or each line would need 50 jobs to be long.
+    limits = {"*": GroupLimit(rate="1/h")}
+    web, video = cluster.node(queues=["default"], limits=limits), cluster.node(limits=limits)
+    job = [
+        node.job(lambda tenant: None, name="job", execution_group="{tenant}")
+        for node in (web, video)
+    ][-1]
+    *others, last = sorted(map(str, range(120)), key=group_line)
+    with web:
+        with video:
+            job.enqueue_many([{"tenant": tenant} for tenant in others] * 2)
+            clock.advance(1)
+            job.using(queue="video").enqueue_many([{"tenant": last}] * 2)
+            clock.advance("2m")
+        assert web.cluster_health().status == status
 
 
 def test_a_trigger_is_parked_if_it_fits_only_a_node_of_another_queue(cluster, clock):

@@ -1,15 +1,17 @@
 """Finding work that will not run until somebody acts."""
 
+import time
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import count
 
 from sqlalchemy import String, bindparam, exists, literal_column, or_, select
 
 from quartzite.model import codes
 from quartzite.model.keys import Key
-from quartzite.store.db.batches import JOB, AnyRow
+from quartzite.store.db.batches import JOB, AnyRow, AnySelect
 from quartzite.store.db.rows import job_of, key_of
-from quartzite.store.db.transaction import Transaction
+from quartzite.store.db.transaction import Transaction, built_once
 from quartzite.store.queue.due import Claimant, DueFilter, Span, in_lane
 from quartzite.store.queue.lanes import list_lanes
 from quartzite.store.queue.pauses import RETRIES_EXHAUSTED
@@ -17,7 +19,9 @@ from quartzite_core.dialect.runtime import RowLock
 
 _HEAD_COLUMNS = (*JOB, "py_queue", "preferred_node")
 _READ_AT_ONCE = 50
-_MOST_READS = 100
+_LEAST_READS = 100
+_SECONDS_FOR_LINES = 0.25
+"""A probe must answer soon, however many lines there are."""
 
 
 def _every_queue(tx: Transaction) -> DueFilter:
@@ -54,25 +58,35 @@ def due_in_lines(tx: Transaction, due_by: int) -> list[AnyRow]:
     """The oldest triggers that wait in line, and the first of each line, if due by then.
 
     What no node takes ends up among those. Each read is one short range of an index. Where there
-    are too many lines to visit all, such work is found once it is the oldest.
+    is no time to visit all lines, such work is found once it is the oldest.
     """
     t = tx.tables.triggers.c
-    query = select(*(t[name] for name in (*_HEAD_COLUMNS, "py_line", "next_fire_time")))
-    query = query.where(_every_queue(tx).in_state(codes.BLOCKED))
-    oldest = query.where(t.py_line.is_not(None), t.next_fire_time.between(1, due_by))
+    oldest = _blocked(tx).where(t.py_line.is_not(None), t.next_fire_time.between(1, due_by))
     found = [*tx.rows(oldest.order_by(t.next_fire_time), RowLock.READ_PAST, most=_READ_AT_ONCE)]
     if len(found) < _READ_AT_ONCE:
         return found
-    fronts = query.where(t.py_line > bindparam("after"))
-    fronts, after = fronts.order_by(t.py_line, t.py_rank, t.next_fire_time, t.trigger_name), -1
-    for _ in range(_MOST_READS):
-        rows = tx.rows(fronts.params(after=after), RowLock.READ_PAST, most=_READ_AT_ONCE)
+    fronts, after, deadline = _fronts(tx), -1, time.monotonic() + _SECONDS_FOR_LINES
+    for reads in count(1):
+        rows = tx.rows(fronts, RowLock.READ_PAST, most=_READ_AT_ONCE, parameters={"after": after})
         found += [row for row in rows if 0 < (row.next_fire_time or 0) <= due_by]
-        if len(rows) < _READ_AT_ONCE:
+        if len(rows) < _READ_AT_ONCE or (reads >= _LEAST_READS and time.monotonic() > deadline):
             break
         # A line that began part of the way through this read gets a read of its own.
         after = rows[-1].py_line - (rows[-1].py_line != rows[0].py_line)
     return found
+
+
+def _blocked(tx: Transaction) -> AnySelect:
+    t = tx.tables.triggers.c
+    query = select(*(t[name] for name in (*_HEAD_COLUMNS, "py_line", "next_fire_time")))
+    return query.where(_every_queue(tx).in_state(codes.BLOCKED))
+
+
+@built_once
+def _fronts(tx: Transaction) -> AnySelect:
+    t = tx.tables.triggers.c
+    query = _blocked(tx).where(t.py_line > bindparam("after"))
+    return query.order_by(t.py_line, t.py_rank, t.next_fire_time, t.trigger_name)
 
 
 def exhausted_schedules(tx: Transaction, most: int) -> list[Key]:
