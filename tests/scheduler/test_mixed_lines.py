@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from quartzite import GroupLimit
+from quartzite import Every, GroupLimit
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.jobs.manifests import encode_manifest, make_manifest
 from quartzite.model.codes import Ending
@@ -16,7 +16,7 @@ from quartzite.store.queue import bookmarks
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from quartzite.store.queue.lines import HeadQuery, Wanted, line_columns
-from tests.scheduler.support import at, eventually, queue_of
+from tests.scheduler.support import START, at, eventually, queue_of
 from tests.scheduler.test_lines import calls, in_line, register
 from tests.scheduler.test_turns import ROOMY
 from tests.support.variants import first_on_every_engine
@@ -67,6 +67,12 @@ class Node:
         return len(ended)
 
 
+def line_up(cluster, node, count, recurring=0):
+    node.job.using(queue=node.name, at=at(hours=-1)).enqueue_many(calls("a", count))
+    columns = line_columns(group_line("t:a"), -10, recurring)
+    cluster.update("triggers", columns, trigger_state="WAITING")
+
+
 def new_id():
     return uuid.uuid4().hex
 
@@ -99,10 +105,52 @@ def test_places_are_kept_for_a_peers_idle_workers_and_always_one(cluster, limit,
     ours, peer = Node(cluster, "x", limit), Node(cluster, "y", limit, workers=3)
     peer.job.using(queue="y").enqueue_many(calls("b", running))
     assert peer.claim() == running
-    peer.job.using(queue="y", at=at(hours=-1)).enqueue_many(calls("a", 20))
-    cluster.update("triggers", line_columns(group_line("t:a"), -10, 0), trigger_state="WAITING")
+    line_up(cluster, peer, 20)
     ours.job.using(queue="x").enqueue_many(calls("a", 20))
     assert ours.claim() == 8 - kept
+
+
+def test_a_node_passes_a_peer_with_more_idle_workers_than_its_own(cluster):
+    limit = GroupLimit(5, "cluster")
+    ours, peer = Node(cluster, "x", limit, workers=2), Node(cluster, "y", limit, workers=4)
+    line_up(cluster, peer, 6)
+    ours.job.using(queue="x").enqueue_many(calls("a", 3))
+    assert (ours.claim(), peer.claim()) == (1, 4)
+
+
+def test_no_places_are_kept_for_workers_that_a_peers_own_limit_leaves_idle(cluster):
+    ours, peer = (Node(cluster, name, GroupLimit(3, rate="6/h")) for name in "xy")
+    line_up(cluster, peer, 9)
+    ours.job.using(queue="x").enqueue_many(calls("a", 3))
+    assert (peer.claim(), ours.claim()) == (3, 2)
+
+
+@pytest.mark.parametrize(("idle", "starts"), [(0, 2), (1, 0)])
+def test_a_busy_peer_holds_a_rate_of_one_only_in_every_other_window(cluster, clock, idle, starts):
+    limit, started = GroupLimit(rate="1/s"), 0
+    ours, peer = Node(cluster, "x", limit), Node(cluster, "y", limit, workers=idle)
+    line_up(cluster, peer, 2)
+    ours.job.using(queue="x").enqueue_many(calls("a", 4))
+    for _ in range(4):
+        started += ours.claim()
+        clock.advance(1)
+    assert started == starts
+
+
+def test_a_schedule_behind_a_peers_takes_turns_with_one_offs(cluster):
+    limit, ran = GroupLimit(2, "cluster"), []
+    ours, peer = Node(cluster, "x", limit), Node(cluster, "y", limit, workers=0)
+    line_up(cluster, peer, 1, recurring=1)
+    line_up(cluster, ours, 9)
+    assert ours.claim() == 1
+    ours.scheduler.schedule(
+        ours.job, Every("1h"), name="cron", start=START, arguments=calls("a", 1)[0], queue="x"
+    )
+    for _ in range(3):
+        ours.finish(1)
+        ours.claim()
+        ran += [firing.trigger.name for firing in ours.running]
+    assert "cron" in ran
 
 
 @first_on_every_engine(["seed"], **{str(seed): (seed,) for seed in range(4)})

@@ -8,6 +8,7 @@ from quartzite.model import codes
 from quartzite.model.clock import TICKS_PER_SECOND
 from quartzite.model.keys import Key
 from quartzite.model.lines import Line, group_line, job_line
+from quartzite.rules import parse_rate
 from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.rows import TriggerChanges, job_of, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction
@@ -93,26 +94,39 @@ class Heads:
     def _pass_peers(
         self, where: DueFilter, heads: dict[Line, list[AnyRow]], counts: Mapping[Line, int]
     ) -> None:
-        """Drop the peers' triggers for which no place is kept, and add ours from behind them.
-
-        A shared line keeps as many as those peers have idle workers, and one so that none starves.
-        """
+        """Drop the peers' triggers for which no place is kept, and add ours from behind them."""
         places, hiding = self.admission.places, dict[Line, int]()
         for line, rows in heads.items():
             theirs = [row for row in rows if not (row.ours or self._must_leave(line, row))]
             if not theirs or keeps_order((place := places[line]).limit):
                 continue
-            kept = max(1, self.peers.idle_workers(theirs[0])) if place.is_shared else 0
+            kept = self._places_kept(place, theirs[0]) if place.is_shared else 0
             passed = set(map(key_of, theirs[kept:]))
             heads[line] = [row for row in rows if key_of(row) not in passed]
-            if place.look_again and kept <= len(theirs) and kept < place.room:
+            if place.look_again and kept < place.room:
                 hiding[line] = counts[line]
+                place.room -= max(0, kept - len(theirs))  # More of theirs may follow those read.
         if hiding:
             self._sources.bookmarks.expire()
         for line, ours in self._read(where, hiding, self._sources.bookmarks.read).items():
-            known = set(map(key_of, heads[line]))
-            heads[line] += [row for row in ours if key_of(row) not in known]
+            # These go first, since only among them have our schedules and one-offs taken turns.
+            found = set(map(key_of, ours))
+            heads[line] = [*ours, *(row for row in heads[line] if key_of(row) not in found)]
             places[line].look_again = len(ours) == hiding[line]
+
+    def _places_kept(self, place: Place, first: AnyRow) -> int:
+        """One for each worker that could start a peer's trigger, or else one so that none starves.
+
+        Under a rate of one, that would stop all others, so it is kept only in every other window.
+        """
+        if idle := self.peers.idle_workers(first):
+            return idle
+        if place.limit and place.limit.rate and (rate := parse_rate(place.limit.rate)).starts == 1:
+            windows = self.tx.now // rate.window
+            if windows % 2:
+                return 0
+            place.opens = (windows + 1) * rate.window
+        return 1
 
     def _yield_to_peers(self, ours: Sequence[AnyRow]) -> None:
         """Each node counts turns by itself, so a job that only a peer may run next goes by age."""

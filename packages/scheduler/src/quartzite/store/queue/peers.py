@@ -1,5 +1,7 @@
 """What a claim knows of the other nodes: which can run a trigger, and how busy they are."""
 
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from functools import cached_property
 
 from sqlalchemy import func, select
@@ -35,15 +37,22 @@ class Peers:
         }
 
     def idle_workers(self, row: AnyRow) -> int:
-        """Those that could start this trigger's job now."""
-        return sum(
-            max(0, each.workers - self._firings.get(node, 0))
-            for node, each in self.able_to_run(row, on_standby=False).items()
-            if each is not None
-        )
+        """Those that could start this trigger's job now, within their own node's limit."""
+        group, idle = execution_group_of(self._tx, row), 0
+        limit = self._tx.settings.limits.limit_for(group)
+        per_node = limit.limit if limit and limit.scope == "node" else None
+        for node, each in self.able_to_run(row, on_standby=False).items():
+            firings = self._firings[node]
+            free = each.workers - firings.total() if each is not None else 0
+            idle += max(0, free if per_node is None else min(free, per_node - firings[group]))
+        return idle
 
     @cached_property
-    def _firings(self) -> dict[str, int]:
+    def _firings(self) -> Mapping[str, Counter[str | None]]:
+        """By node and execution group."""
         tx, fired = self._tx, self._tx.tables.fired_triggers
-        query = select(fired.c.instance_name, func.count()).where(tx.where(fired))
-        return {node: int(n) for node, n in tx.rows(query.group_by(fired.c.instance_name))}
+        by = (fired.c.instance_name, fired.c.execution_group, fired.c.trigger_group)
+        counts = defaultdict[str, Counter[str | None]](Counter)
+        for row in tx.rows(select(*by, func.count()).where(tx.where(fired)).group_by(*by)):
+            counts[row.instance_name][execution_group_of(tx, row)] += int(row[-1])
+        return counts
