@@ -64,7 +64,7 @@ def test_no_window_holds_more_than_the_rate(monkeypatch, rate, claims):
             log.add(now + 5, granted)
             starts += [now + delay] * granted
         if not log.room:
-            rooms = [StartLog(rate, log.entries, log.reopens + at).room for at in (-1, 0)]
+            rooms = [StartLog(rate, log.entries, log.reopens() + at).room for at in (-1, 0)]
             assert rooms[0] == 0 < rooms[1]
         entries = log.entries
         assert len(entries) <= 3

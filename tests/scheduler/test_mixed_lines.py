@@ -16,7 +16,7 @@ from quartzite.store.queue import bookmarks
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from quartzite.store.queue.lines import HeadQuery, Wanted, line_columns
-from tests.scheduler.support import START, at, eventually, queue_of
+from tests.scheduler.support import START, at, eventually, queue_of, ticks
 from tests.scheduler.test_lines import calls, in_line, register
 from tests.scheduler.test_turns import ROOMY
 from tests.support.variants import first_on_every_engine
@@ -123,6 +123,30 @@ def test_no_places_are_kept_for_workers_that_a_peers_own_limit_leaves_idle(clust
     line_up(cluster, peer, 9)
     ours.job.using(queue="x").enqueue_many(calls("a", 3))
     assert (peer.claim(), ours.claim()) == (3, 2)
+
+
+def test_places_that_are_kept_do_not_count_against_a_nodes_own_limit(cluster):
+    ours, peer = (Node(cluster, name, GroupLimit(1, rate="6/h")) for name in "xy")
+    line_up(cluster, peer, 9)
+    ours.job.using(queue="x").enqueue_many(calls("a", 3))
+    assert ours.claim() == 1
+
+
+def test_no_second_place_is_kept_for_a_busy_peer_that_has_one(cluster):
+    ours, peer = (Node(cluster, name, GroupLimit(2, "cluster"), workers=1) for name in "xy")
+    line_up(cluster, peer, 9)
+    ours.job.using(queue="x").enqueue_many(calls("a", 3))
+    assert (peer.claim(), ours.claim()) == (1, 1)
+
+
+def test_a_node_wakes_when_a_rate_has_more_room_than_is_kept(cluster):
+    limit = GroupLimit(rate="3/h")
+    ours, peer = Node(cluster, "x", limit), Node(cluster, "y", limit, workers=0)
+    line_up(cluster, peer, 9)
+    ours.job.using(queue="x").enqueue_many(calls("a", 5))
+    assert ours.claim() == 2
+    claimant = Claimant("x", ours.code, new_id)
+    assert ours.queue.claiming.next_stop(claimant, ticks(START)) == ticks(at(hours=1))
 
 
 @pytest.mark.parametrize(("idle", "starts"), [(0, 2), (1, 0)])

@@ -69,10 +69,9 @@ class StartLog:
                 self.entries[at : at + 1] = [(time, starts - 1)] if starts > 1 else []
                 return
 
-    @property
-    def reopens(self) -> int:
-        """When a full log next has room."""
-        left = self._rate.starts
+    def reopens(self, kept: int = 0) -> int:
+        """When a full log next has room, beyond so many starts that are kept for others."""
+        left = self._rate.starts - kept
         for time, starts in reversed(self.entries):
             if (left := left - starts) <= 0:
                 return time + self._rate.window

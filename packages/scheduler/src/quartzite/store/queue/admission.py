@@ -38,11 +38,18 @@ NO_TERMS = Terms()
 class Place:
     """One line's state in a claim."""
 
-    __slots__ = ("ahead", "behind", "left", "limit", "look_again", "opens", "room", "tail", "turn")
+    __slots__ = (
+        "ahead", "behind", "kept", "left", "limit", "look_again", "opens", "room", "shared_room",
+        "tail", "turn",
+    )  # fmt: skip
 
     def __init__(self, limit: GroupLimit | None) -> None:
         self.limit = limit
         self.room = _UNLIMITED if limit is None or limit.limit is None else limit.limit
+        self.shared_room = self.room if limit and limit.scope == "cluster" else _UNLIMITED
+        """What all nodes had together when the line was counted."""
+        self.kept = 0
+        """The places that are left to peers."""
         self.ahead = _UNLIMITED
         """The best rank in the line. A newcomer that does not beat it must join the line."""
         self.tail: ClaimedFiring | None = None
@@ -75,6 +82,11 @@ class Place:
     def is_outranked_by(self, rank: int) -> bool:
         """The line holds triggers, and a newcomer of this rank would go before them all."""
         return rank < self.ahead < _UNLIMITED
+
+    def narrow(self, *, shared_room: int = _UNLIMITED, kept: int = 0) -> None:
+        """Apply what concerns all nodes, which is no part of a limit for each."""
+        self.shared_room, self.kept = min(self.shared_room, shared_room), self.kept + kept
+        self.room = min(self.room, self.shared_room - self.kept)
 
     def close(self) -> None:
         """Nothing more of the line fires in this claim."""
@@ -127,12 +139,15 @@ class Admission:
         running = _running_in_cluster(tx, shared)
         on_node = self._capacity.groups() if len(shared) < len(limits) else {}
         for line in limits:
-            new[line].room -= running[line] if line in running else on_node.get(line.group or "", 0)
+            if line in running:
+                new[line].narrow(shared_room=new[line].room - running[line])
+            else:
+                new[line].room -= on_node.get(line.group or "", 0)
         if rates := rates_of(tx, [line for line, limit in limits.items() if limit.rate]):
             self._starts = self._starts or StartLogs(tx, self._capacity.start_within)
             self._starts.read(rates)
             for line in rates:
-                new[line].room = min(new[line].room, self._starts.logs[line].room)
+                new[line].narrow(shared_room=self._starts.logs[line].room)
 
     def obstacle(self, lines: Sequence[Line], rank: int | None, *, serial: bool) -> Line | None:
         """The line that has no place for a trigger. Only a newcomer from a lane has a `rank`.
@@ -207,8 +222,10 @@ class Admission:
                 starts.logs[line].add(starts.counted_at(line), granted)
             starts.write(self._granted)
         for line, place in self.places.items():
-            if starts is not None and line in starts.logs and starts.logs[line].room <= 0:
-                statuses[line] = LineStatus(after=starts.reopens(line))
+            log = starts.logs.get(line) if starts else None
+            if starts and log and log.entries and log.room <= place.kept:
+                reopens = starts.reopens(line, place.kept)
+                statuses[line] = LineStatus(after=reopens, may_change=place.kept > 0)
             elif place.opens:
                 statuses[line] = LineStatus(after=place.opens, may_change=True)
             elif place.behind is not None:

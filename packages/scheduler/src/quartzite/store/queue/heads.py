@@ -103,9 +103,9 @@ class Heads:
             kept = self._places_kept(place, theirs[0]) if place.is_shared else 0
             passed = set(map(key_of, theirs[kept:]))
             heads[line] = [row for row in rows if key_of(row) not in passed]
-            if place.look_again and kept < place.room:
+            if place.look_again and kept < place.shared_room:
                 hiding[line] = counts[line]
-                place.room -= max(0, kept - len(theirs))  # More of theirs may follow those read.
+                place.narrow(kept=max(0, kept - len(theirs)))  # More may follow those read.
         if hiding:
             self._sources.bookmarks.expire()
         for line, ours in self._read(where, hiding, self._sources.bookmarks.read).items():
@@ -117,11 +117,14 @@ class Heads:
     def _places_kept(self, place: Place, first: AnyRow) -> int:
         """One for each worker that could start a peer's trigger, or else one so that none starves.
 
-        Under a rate of one, that would stop all others, so it is kept only in every other window.
+        A peer that runs a job of the group will free a place itself, except under a rate. Keeping
+        the only start of a rate would stop all others, so that is done in every other window.
         """
         if idle := self.peers.idle_workers(first):
             return idle
-        if place.limit and place.limit.rate and (rate := parse_rate(place.limit.rate)).starts == 1:
+        if not (place.limit and place.limit.rate):
+            return 0 if self.peers.have_a_place(first) else 1
+        if (rate := parse_rate(place.limit.rate)).starts == 1:
             windows = self.tx.now // rate.window
             if windows % 2:
                 return 0
@@ -237,7 +240,7 @@ class Heads:
             else:
                 self._leave_to_peers(line)
                 self._peers_heads.append(row)
-                place.room -= 1  # That place is the peer's.
+                place.narrow(kept=1)
                 if place.room <= 0:
                     break
         # Otherwise another look would find the same triggers, until a peer has taken them.

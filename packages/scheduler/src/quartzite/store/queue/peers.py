@@ -47,6 +47,11 @@ class Peers:
             idle += max(0, free if per_node is None else min(free, per_node - firings[group]))
         return idle
 
+    def have_a_place(self, row: AnyRow) -> bool:
+        """One of those that could run this trigger has a firing in its group."""
+        group = execution_group_of(self._tx, row)
+        return any(self._firings[node][group] for node in self.able_to_run(row, on_standby=False))
+
     @cached_property
     def _firings(self) -> Mapping[str, Counter[str | None]]:
         """By node and execution group."""

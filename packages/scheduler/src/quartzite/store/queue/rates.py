@@ -51,9 +51,9 @@ class StartLogs:
             least = min(_LONGEST, _SHARE * rate.window / TICKS_PER_SECOND)
             self.graces[line] = 0.0 if self._within is None else max(0.0, least - self._within)
 
-    def reopens(self, line: Line) -> int:
+    def reopens(self, line: Line, kept: int) -> int:
         """By the node's clock."""
-        return self._tx.now + self.logs[line].reopens - self._now
+        return self._tx.now + self.logs[line].reopens(kept) - self._now
 
     def counted_at(self, line: Line) -> int:
         return self._latest + round(self.graces[line] * TICKS_PER_SECOND)

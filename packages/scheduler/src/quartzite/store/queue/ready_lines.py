@@ -29,7 +29,7 @@ class LineStatus(NamedTuple):
     after: int = 0
     """The time before which it has no room, or its first trigger is not due."""
     may_change: bool = False
-    """That time is its first trigger's, which anybody may pause or remove."""
+    """That time rests on its first triggers, which anybody may pause or remove."""
     behind: Line | None = None
     """The line in which its first trigger needs a place too. Its turn comes when that has room."""
     turn: Turn = (0, 0, "")
