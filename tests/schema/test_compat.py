@@ -7,12 +7,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic import command, context
 from alembic.config import Config
 from alembic.runtime.environment import EnvironmentContext
 from alembic.script import ScriptDirectory
+from psycopg_pool import ConnectionPool
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 
@@ -318,3 +320,11 @@ def test_a_lost_firebird_connection_closes_without_a_traceback(firebird_server, 
         gc.collect()
 
     assert ignored == []
+
+
+def test_a_connection_from_psycopgs_pool_is_told_from_one_of_its_own(postgres_server):
+    url = postgres_server.url("postgres").replace("+psycopg", "")
+    with ConnectionPool(url, min_size=1) as pool, pool.connection() as borrowed:
+        assert _compat.is_borrowed(borrowed)
+    with psycopg.connect(url) as own:
+        assert not _compat.is_borrowed(own)

@@ -1,6 +1,6 @@
-"""Every use that the core makes of SQLAlchemy's and Alembic's private or undocumented APIs.
+"""Every use that the core makes of other libraries' private or undocumented APIs.
 
-A new release of either may change these, so tests/schema/test_compat.py tests each one.
+A new release may change these, so tests/schema/test_compat.py tests each one.
 """
 
 import copy
@@ -38,6 +38,14 @@ def is_due_for_recycling(connection: sa.Connection) -> bool:
         return False
     record = connection.connection._connection_record
     return bool(time.time() - record.starttime > seconds)
+
+
+def is_borrowed(driver_connection: Any) -> bool:
+    """Whether the engine's creator took it from another pool, such as psycopg's.
+
+    Closing it may then hand it to the application, so nothing about its session may be changed.
+    """
+    return getattr(driver_connection, "_pool", None) is not None
 
 
 def statement_cache(size: int) -> MutableMapping[Any, Any]:

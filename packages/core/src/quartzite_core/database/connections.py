@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from quartzite_core._compat import await_only as await_only
 from quartzite_core._compat import expire_connections as expire_connections
 from quartzite_core._compat import greenlet_spawn as greenlet_spawn
+from quartzite_core._compat import is_borrowed as is_borrowed
 from quartzite_core._compat import is_due_for_recycling as is_due_for_recycling
 from quartzite_core._compat import resize_pool as resize_pool
 from quartzite_core._compat import statement_cache as statement_cache
@@ -51,14 +52,6 @@ def unreachable_error(engine: sa.Engine, error: BaseException) -> DatabaseUnreac
         f"Cannot reach {display_url(engine.url)}: {describe_error(error, engine.url)}. "
         "Check the URL, and that the database is up."
     )
-
-
-def is_borrowed(driver_connection: Any) -> bool:
-    """Whether the engine's creator took it from another pool, such as psycopg's.
-
-    Closing it may then hand it to the application, so nothing about its session may be changed.
-    """
-    return getattr(driver_connection, "_pool", None) is not None
 
 
 @contextmanager
