@@ -2,8 +2,8 @@
 
 import pytest
 
-from quartzite import Every, Fail, Retry
-from tests.scheduler.support import PATIENCE, eventually
+from quartzite import Every, Fail, NotFoundError, Retry
+from tests.scheduler.support import PATIENCE, at, eventually
 from tests.scheduler.test_kept_runs import RETRY, Keyed, fail, snooze
 from tests.scheduler.test_open_transactions import caller  # noqa: F401
 from tests.scheduler.test_recovery import crash
@@ -270,3 +270,104 @@ def test_children_newer_than_a_snapshot_stay_with_the_kept_job(cluster, clock, c
     with scheduler:
         clock.advance()
     family.saw(early="failure")
+
+
+def test_a_snapshot_from_before_a_job_left_its_key(cluster, scheduler, clock, caller):  # noqa: F811
+    family = Family(scheduler)
+    other = family.children.job.using(delay=60).enqueue("other")
+    caller.execute(cluster.store.tables.triggers.select()).all()
+    crashing = crash(cluster, scheduler, "k")
+    next(crashing)
+    family.enqueue("new", on_conflict="keep", after=other)
+    next(crashing)
+    scheduler.cancel(other, connection=caller)
+    caller.commit()
+    family.steps = iter([])
+    with scheduler:
+        clock.advance()
+    family.saw(early="success")
+
+
+def drop_newcomer(family, scheduler, clock, how):
+    other = family.children.job.using(delay=60).enqueue("other")
+    when = "failure" if how == "discarded" else "any"
+    family.enqueue("newer", on_conflict="replace", after=other, when=when, end=at(seconds=6))
+    clock.jump(7)
+    scheduler.cancel(other)
+
+
+@on_one_engine
+def test_a_kept_run_outlives_a_newcomer_that_is_past_its_end(scheduler, clock):
+    def step():
+        drop_newcomer(family, scheduler, clock, "expired")
+        fail()
+
+    family = Family(scheduler, step)
+    with scheduler:
+        clock.advance()
+        clock.advance(100)
+    family.children.seen.remove("new cancellation")  # Its continuations are in the error state.
+    family.saw(early="success", late="success")
+    assert [each.state for each in scheduler.triggers.list()] == ["error"] * 3
+    assert scheduler.results.get(family.old).value == "old"
+
+
+@on_one_engine
+@pytest.mark.parametrize("how", ["discarded", "expired"])
+def test_a_newcomer_that_never_runs_gives_the_key_back(scheduler, clock, how):
+    family = Family(scheduler, fail)
+    with scheduler:
+        clock.advance(1)
+        drop_newcomer(family, scheduler, clock, how)
+        assert family.enqueue("third", on_conflict="keep").id == family.old.id
+
+
+@on_one_engine
+def test_a_kept_run_does_not_unschedule_its_newcomer(scheduler, clock):
+    family = Family(scheduler, lambda: family.context.unschedule())
+    with scheduler:
+        clock.advance(100)
+    family.saw(early="success", late="success", new="success")
+
+
+@on_one_engine
+def test_children_may_come_after_a_failure_under_a_stand_in(scheduler, clock):
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(fail, delay=60)(), fail, fail)
+    children, old = Children(scheduler), keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance(30)
+        [failure] = scheduler.failures.list()
+        assert scheduler.results.get(old).failure_id == failure.id
+        children.add("late", old)
+        clock.advance()
+        children.saw(late="failure")
+        scheduler.failures.retry()
+        clock.advance()
+    children.saw(late="success")
+
+
+@pytest.mark.parametrize("server", ["mariadb"], indirect=True)
+@pytest.mark.parametrize("ends", [False, True], ids=["moves", "ends"])
+def test_a_parent_that_has_gone_on_since_a_snapshot(cluster, scheduler, clock, caller, ends):  # noqa: F811
+    keyed = Keyed(scheduler)
+    children, old = Children(scheduler), keyed.enqueue("old")
+    snapshot = cluster.store.tables.triggers.select()
+    late = children.job.using(after=old, connection=caller)
+    crashing = crash(cluster, scheduler, "k")
+    next(crashing)
+    new = keyed.enqueue("new", on_conflict="keep")
+    if ends:  # The snapshot's last run under the key is the newcomer's, which must not count.
+        next(crashing)
+        [recovery] = [each.key for each in scheduler.triggers.list() if each.key != new.key]
+        scheduler.triggers.pause(recovery)
+        with scheduler:
+            clock.advance()
+        caller.execute(snapshot).all()
+        assert scheduler.cancel(old) == 1
+        with pytest.raises(NotFoundError):
+            late.enqueue("late")
+    else:
+        caller.execute(snapshot).all()
+        next(crashing)
+        assert late.enqueue("late").status == "created"
+        assert scheduler.cancel(old, connection=caller) == 1

@@ -326,9 +326,9 @@ class _Completion:
             if firing.unschedule == "job":
                 remove_triggers(self.tx, triggers_of(self.tx, firing.claimed.job))
             elif firing.unschedule == "trigger":
-                remove_triggers(
-                    self.tx, list(lock_triggers(self.tx, [firing.claimed.trigger]).values())
-                )
+                for row in lock_triggers(self.tx, [firing.claimed.trigger]).values():
+                    if not kept_trigger(row, firing.claimed.id):  # Otherwise it is a newcomer's.
+                        remove_triggers(self.tx, [row])
 
     def _record(
         self,

@@ -139,6 +139,7 @@ def draft(
             kept_run = found.kept_run
         elif found.failure is not None and not found.ending & columns["continuation_condition"]:
             discarded, failure = True, found.failure
+            columns.update(zip(PARENT, found.key, strict=True))
         else:
             timeline = timeline.released(instant(tx.now))
             timing = timing_columns(timeline)
@@ -172,6 +173,8 @@ def draft(
 class _Ended(NamedTuple):
     ending: int
     """0 for a parent that was itself discarded, which no continuation can ask for."""
+    key: Key
+    """The parent's, as the failure has it."""
     failure: AnyRow | None = None
 
 
@@ -194,9 +197,10 @@ def _await_parent(tx: Transaction, spec: TriggerSpec) -> Unfinished | _Ended:
     if job is None and spec.parent_due is not None:
         ending = _recorded_ending(tx, parent, spec.parent_due, spec.parent_id)
         if ending != codes.Ending.SUCCESS and tx.store.is_writable("additions"):
-            if kept := lock_kept_parent(tx, parent, spec.parent_due, spec.parent_id):
+            key = _key_in_failure(tx, spec.parent_id) or parent
+            if kept := lock_kept_parent(tx, key, spec.parent_due, spec.parent_id):
                 ending = ending or codes.Ending.FAILURE
-                return _Ended(0 if kept.is_discarded else ending, kept.failure)
+                return _Ended(0 if kept.is_discarded else ending, key, kept.failure)
             job = unfinished()  # Its failure may just have been retried.
     if job is not None:
         row = job.trigger
@@ -207,17 +211,24 @@ def _await_parent(tx: Transaction, spec: TriggerSpec) -> Unfinished | _Ended:
             )
         return job
     if ending is not None:
-        return _Ended(ending)
+        return _Ended(ending, parent)
     raise NotFoundError(
         f"The trigger {parent} has finished or is not stored, so nothing can run after it. If "
         "it may finish first, store both in one transaction: see scheduler.transaction()."
     )
 
 
+def _key_in_failure(tx: Transaction, id_: str | None) -> Key | None:
+    ended = outcomes.how_ended(tx, [id_]).get(id_) if id_ and has_token(id_) else None
+    return ended.failure_key if ended else None
+
+
 def _recorded_ending(tx: Transaction, parent: Key, due: datetime, id_: str | None) -> int | None:
     is_its_own = id_ is not None and (has_token(id_) or not is_chosen(parent))
     if id_ and is_its_own and (ending := outcomes.ending_of(tx, id_)) is not None:
         return ending
+    if id_ and has_token(id_) and outcomes.forwarded(tx, [id_]):
+        return None  # It had left its key, so the last run under that may be another job's.
     run = outcomes.last_runs(tx, [parent]).get(parent)
     ended = outcomes.as_end(run) if run and run.fired_time >= to_ticks(due) else None
     return None if ended is None else ended.ending

@@ -76,7 +76,7 @@ def begin(tx: Transaction, wanted: Collection[Parent]) -> tuple[Key, bool]:
         (key_of(each.trigger), PENDING, each.kept_run) for each in live.values()
     )
     entries = [*pending] + [
-        (key_in(id_), int(each.ending or Ending.CANCELLATION), each.failure_id)
+        (each.failure_key or key_in(id_), int(each.ending or Ending.CANCELLATION), each.failure_id)
         for id_, each in others.items()
     ]
     total = len(entries) + len(succeeded)

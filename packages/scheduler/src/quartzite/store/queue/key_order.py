@@ -205,7 +205,7 @@ def _stands_in(row: AnyRow, key: Key) -> bool:
 def _copy(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
     tx.insert(tx.tables.triggers, [values_of(row) | key_columns(key) | {"job_data": data}])
     if (table := schedule_table(tx, row.trigger_type)) is not None:
-        schedules = tx.fetch(table, TRIGGER, [key_of(row)])
+        schedules = tx.fetch(table, TRIGGER, [key_of(row)], lock=tx.lock_to_see_commits)
         tx.insert(table, [values_of(each) | key_columns(key) for each in schedules])
 
 

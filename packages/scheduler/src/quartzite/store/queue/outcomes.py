@@ -57,6 +57,8 @@ class Ended(NamedTuple):
     value: bytes | None = None
     failure_id: str | None = None
     """The kept failure whose retry would bring it back. It is looked up, and not stored."""
+    failure_key: Key | None = None
+    """Its key in that failure, which may be a stand-in's."""
 
 
 CANCELLED = Ended("cancelled", Ending.CANCELLATION)
@@ -163,8 +165,12 @@ def follow(tx: Transaction, moved: Mapping[Key, bytes | None]) -> None:
 def forwarded(tx: Transaction, ids: Iterable[str]) -> dict[str, Key]:
     if not tx.store.is_readable("additions"):
         return {}
-    rows = _fetch(tx, ids, (*RESULT, *TRIGGER))
-    return {id_: key_of(row) for id_, row in rows.items() if row.trigger_name is not None}
+    wanted, table = {_stored_id(id_): id_ for id_ in ids}, tx.tables.py_results
+    keys, columns = list(zip(wanted)), (*RESULT, *TRIGGER)
+    rows = tx.fetch(table, RESULT, keys, columns)
+    if tx.lock_to_see_commits:  # A caller's snapshot may be older than a move.
+        rows += tx.fetch_committed(table, RESULT, keys, columns)
+    return {wanted[row.result_id]: key_of(row) for row in rows if row.trigger_name is not None}
 
 
 def ending_of(tx: Transaction, id_: str) -> int | None:
@@ -241,7 +247,13 @@ def as_end(run: AnyRow) -> Ended | None:
 def _add_failures(tx: Transaction, keys: Mapping[str, Key], ended: dict[str, Ended]) -> None:
     """A kept failure outlasts both the history and the results."""
     columns = (*TRIGGER, "failure_id", "ordinal", "error_message", "job_data")
-    for row in tx.fetch(tx.tables.py_failures, TRIGGER, set(keys.values()), columns):
+    table, failed = tx.tables.py_failures, (ended[id_] for id_ in keys.keys() & ended.keys())
+    rows = tx.fetch(table, TRIGGER, set(keys.values()), columns)
+    # One that failed under a stand-in is found by its last run, whose id the failure has.
+    runs = {each.run_id for each in failed if each.result == "failed" and each.run_id}
+    runs -= {row.failure_id for row in rows}
+    moved = tx.fetch(table, ("failure_id",), list(zip(runs)), columns)
+    for row in (*rows, *(row for row in moved if not row.ordinal)):
         key = key_of(row)
         for id_ in keys.keys() & {id_of(key, row.job_data), key_id(key)}:
             known = ended.get(id_)
@@ -252,7 +264,7 @@ def _add_failures(tx: Transaction, keys: Mapping[str, Key], ended: dict[str, End
             else:
                 ending = known.ending if known else Ending.FAILURE
                 found = Ended("failed", ending, row.error_message, row.failure_id)
-            ended[id_] = found._replace(failure_id=row.failure_id)
+            ended[id_] = found._replace(failure_id=row.failure_id, failure_key=key)
 
 
 def _holds(failure: AnyRow, ended: Ended) -> bool:

@@ -38,7 +38,8 @@ def _rows_of(tx: Transaction, keys: Collection[Key]) -> list[AnyRow]:
     rows = tx.fetch(table := tx.tables.py_parents, TRIGGER, keys)
     if lock := tx.lock_to_see_commits:  # A caller's snapshot may be older than a row.
         rows += tx.fetch_committed(table, TRIGGER, keys, ENTRY)
-        return tx.fetch(table, ENTRY, {(row.entry_id,) for row in rows}, lock=lock)
+        rows = tx.fetch(table, ENTRY, {(row.entry_id,) for row in rows}, lock=lock)
+        return [row for row in rows if key_of(row) in keys]  # Its parent may have moved since.
     return rows
 
 

@@ -27,7 +27,7 @@ from quartzite.store.db.rows import (
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes
-from quartzite.store.queue.kept_parents import KeptRuns, continuations_for
+from quartzite.store.queue.kept_parents import KeptRuns, continuations_for, fan_in_rows_for
 from quartzite.store.queue.lines import NO_LINE
 from quartzite.store.queue.outcomes import CANCELLED, PASSED_OVER, Ended
 from quartzite.store.queue.parents import end_rows, pending_rows
@@ -44,11 +44,32 @@ def awaited(rows: Iterable[AnyRow]) -> list[Key]:
 
 def remove_triggers(tx: Transaction, rows: Sequence[AnyRow], ended: Ended = CANCELLED) -> None:
     """Remove locked triggers. What still waits on them is orphaned."""
-    running = disown_firings(tx, [key_of(row) for row in rows])
+    _note_removal(tx, rows, disown_firings(tx, [key_of(row) for row in rows]), ended)
+    _end_parents(tx, pending_rows(tx, _counted(rows)), ended)
+    delete_triggers(tx, rows)
+    remove_expired(tx, orphan(tx, continuations_of(tx, awaited(rows))))
+
+
+def remove_expired(tx: Transaction, rows: Sequence[AnyRow]) -> list[AnyRow]:
+    """Remove locked continuations that are past their end, and return those deleted.
+
+    They never fired, so a firing under one's key is an earlier job's, and goes on.
+    """
+    deleted = []
     while rows:
-        _note_removal(tx, rows, running, ended)
-        delete_triggers(tx, rows)
-        rows, ended = orphan(tx, continuations_of(tx, awaited(rows))), PASSED_OVER
+        _note_removal(tx, rows, set(), PASSED_OVER)
+        _end_parents(tx, fan_in_rows_for(tx, {}, pending_rows(tx, _counted(rows))), PASSED_OVER)
+        deleted += retire(tx, rows)
+        rows = orphan(tx, continuations_for(tx, {}, continuations_of(tx, awaited(rows))))
+    return deleted
+
+
+def _counted(rows: Iterable[AnyRow]) -> set[Key]:
+    return {key_of(row) for row in rows if job_data.is_counted(row.job_data)}
+
+
+def _end_parents(tx: Transaction, pending: Sequence[AnyRow], ended: Ended) -> None:
+    end_rows(tx, pending, dict.fromkeys(map(key_of, pending), (ended.ending, None)))
 
 
 def _note_removal(tx: Transaction, rows: Sequence[AnyRow], running: set[Key], ended: Ended) -> None:
@@ -70,8 +91,6 @@ def _note_removal(tx: Transaction, rows: Sequence[AnyRow], running: set[Key], en
         cut_short |= dict.fromkeys(outcomes.how_ended(tx, plain), ended)
     outcomes.record(tx, cut_short)
     outcomes.record(tx, maybe_known, unless_known=True)
-    counted = [key_of(row) for row in rows if job_data.is_counted(row.job_data)]
-    end_rows(tx, pending_rows(tx, counted), dict.fromkeys(counted, (ended.ending, None)))
 
 
 def disown_firings(tx: Transaction, keys: Collection[Key]) -> set[Key]:
@@ -145,11 +164,12 @@ def continuations_of(tx: Transaction, parents: Collection[Key]) -> list[AnyRow]:
 
 def settle(
     tx: Transaction, endings: Mapping[Key, int], runs_again: Collection[Key], kept: KeptRuns
-) -> list[AnyRow]:
+) -> tuple[list[AnyRow], list[AnyRow]]:
     """Release the continuations that asked for their parent's ending.
 
     Returns the others, with all that waits on them, for the caller to delete. They are locked, and
     each comes after its parent. Those of a parent that `runs_again` go on waiting instead.
+    Also returns those that it has deleted, for being past their end.
     """
     waiting = continuations_for(tx, kept, continuations_of(tx, endings.keys()))
     matching = [row for row in waiting if condition_of(row) & endings[parent_of(row)]]
@@ -158,17 +178,20 @@ def settle(
         for row in waiting
         if not condition_of(row) & endings[parent_of(row)] and parent_of(row) not in runs_again
     ]
-    remove_triggers(tx, release(tx, matching), PASSED_OVER)
+    expired = remove_expired(tx, release(tx, matching))
     discarded: dict[Key, AnyRow] = {}
     while found:
         keys = _descendants(tx, awaited(found))
         locked = lock_triggers(tx, keys)
-        found += [locked[key] for key in keys if key in locked]
         discarded |= {key_of(row): row for row in found}
-        # Another transaction may have added one between the reading and the locking.
+        # Another transaction may have moved or added one between the reading and the locking.
+        for row in continuations_for(tx, {}, [locked[key] for key in keys if key in locked]):
+            if row.trigger_state == AWAITING and parent_of(row) in discarded:
+                discarded[key_of(row)] = row
+                found.append(row)
         below = continuations_for(tx, {}, continuations_of(tx, awaited(found)))
         found = [row for row in below if key_of(row) not in discarded]
-    return list(discarded.values())
+    return list(discarded.values()), expired
 
 
 def _descendants(tx: Transaction, parents: Collection[Key]) -> list[Key]:

@@ -12,6 +12,7 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import failures, outcomes, parents
 from quartzite.store.queue.failures import FailedRun
 from quartzite.store.queue.kept_parents import KeptRuns, fan_in_rows_for
+from quartzite.store.queue.key_order import hand_on_keys
 from quartzite.store.queue.outcomes import DISCARDED, Ended, id_of
 from quartzite.store.queue.removal import retire, settle
 
@@ -70,7 +71,7 @@ class Settlement:
         tx, kept = self._tx, defaultdict[str, list[AnyRow]](list)
         for part in self._of_kept:
             part.write()
-        discarded = settle(tx, self._endings, self._runs_again, self._kept)
+        discarded, expired = settle(tx, self._endings, self._runs_again, self._kept)
         for row in discarded:
             key, parent = key_of(row), parent_of(row)
             if (id_ := self._failure_of.get(parent)) is not None:
@@ -81,10 +82,11 @@ class Settlement:
                 self._counted.add(key)
         if self._failed or kept:
             failures.keep(tx, self._failed, kept)
-        retire(tx, discarded)
+        deleted = [*expired, *retire(tx, discarded)]
         endings, failure_of = self._endings.get, self._failure_of.get
         counted = {key: (endings(key, DISCARDED.ending), failure_of(key)) for key in self._counted}
         rows = fan_in_rows_for(tx, self._kept, parents.pending_rows(tx, counted))
         parents.end_rows(tx, rows, counted)
         outcomes.record(tx, self._results)
+        hand_on_keys(tx, {key_of(row): row.job_data for row in deleted})
         return bool(kept)
