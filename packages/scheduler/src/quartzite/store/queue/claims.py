@@ -275,10 +275,7 @@ class Judge:
         """In their lane, a group's triggers would hide other groups'. In line they take turns."""
         self.left = True
         self._note_crowding(row, lines)
-        # The nodes know a line by its priority, and would come too late to one that outranks it.
-        if self._may_crowd(row, lines) and not self.admission.places[lines[0]].is_outranked_by(
-            rank_of(row)
-        ):
+        if self._may_crowd(row, lines) and not self._outranks(row, lines[0]):
             self._join_line(row, lines)
         elif row.trigger_state == codes.WAITING:
             self.left_in_lane.update(lines[:1])
@@ -286,6 +283,10 @@ class Judge:
         for line in lines:
             if line.id == row.py_line and (place := self.admission.places[line]).left is None:
                 place.left = priority_of(row)
+
+    def _outranks(self, row: AnyRow, line: Line) -> bool:
+        """The nodes know a line by its priority, so they would come to this trigger too late."""
+        return self.admission.places[line].is_outranked_by(rank_of(row))
 
     def _may_crowd(self, row: AnyRow, lines: Sequence[Line]) -> bool:
         """A backlog of such triggers could take all workers, and hide others in its lane."""
