@@ -343,3 +343,12 @@ def test_first_use_in_a_transaction_that_has_read_says_to_run_it_again(my):
     with pytest.raises(error, match=words):
         transaction()
     assert transaction() == []
+
+
+def test_the_lock_gives_a_borrowed_connection_back_as_it_was(my):
+    query = "SELECT CONNECTION_ID(), @@autocommit, @@wait_timeout"
+    before = my.rows(query)
+    engine = sa.create_engine(my.url, poolclass=sa.NullPool, creator=my.engine.raw_connection)
+    with core.migration_lock(engine):
+        pass
+    assert my.rows(query) == before

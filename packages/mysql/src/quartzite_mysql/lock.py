@@ -12,6 +12,7 @@ from quartzite_mysql.renderer import renderer
 
 #: The largest value that a server on Windows accepts, about 24 days.
 _MAX_IDLE_SECONDS = 2_147_483
+_SETTINGS = "SET autocommit = {:d}, wait_timeout = {:d}"
 
 
 class NamedLock(Lock):
@@ -49,8 +50,9 @@ class NamedLock(Lock):
 @contextmanager
 def named_lock(engine: sa.Engine, name: str) -> Iterator[Lock]:
     with unpooled_connection(engine) as connection:
+        before = execute(connection, "SELECT @@autocommit, @@wait_timeout").one()
         # The connection is idle for as long as the longest change takes.
-        execute(connection, f"SET autocommit = 1, wait_timeout = {_MAX_IDLE_SECONDS}")
+        execute(connection, _SETTINGS.format(1, _MAX_IDLE_SECONDS))
         lock = NamedLock(connection, name)
         try:
             yield lock
@@ -58,3 +60,4 @@ def named_lock(engine: sa.Engine, name: str) -> Iterator[Lock]:
             # Closing the connection would release the lock too, but only after we have returned.
             with suppress(sa.exc.DBAPIError, sa.exc.PendingRollbackError):
                 execute(connection, f"SELECT RELEASE_LOCK({lock.name})")
+                execute(connection, _SETTINGS.format(*before))  # It may go back to another pool.
