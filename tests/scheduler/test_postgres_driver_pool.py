@@ -42,3 +42,13 @@ def test_the_application_gets_its_connections_back_as_they_were(postgres_server)
             gate.arrival()
             gate.open()
         assert states(pool) == before
+
+
+def test_our_pools_keep_none_of_its_connections(postgres):
+    with ConnectionPool(
+        postgres.url.replace("+psycopg", ""), min_size=1, close_returns=True
+    ) as pool:
+        engine = sa.create_engine("postgresql+psycopg://", creator=pool.getconn)
+        with SqlStore(engine).side_engine.connect():
+            assert pool.get_stats()["pool_available"] == 0
+        assert pool.get_stats()["pool_available"] == 1

@@ -133,6 +133,20 @@ def test_an_engines_own_ways_to_connect_are_found():
     assert set(listeners) <= set(_compat.connect_listeners(engine))
 
 
+def test_listeners_that_reset_or_set_up_connections_are_found():
+    for name in ("reset", "begin", "engine_connect"):
+        engine = sa.create_engine("sqlite://")
+        sa.event.listen(engine, name, lambda *arguments: None)
+
+        assert _compat.has_reset_listener(engine.pool.recreate()) == (name == "reset")
+        assert _compat.has_set_up_listener(engine) == (name != "reset")
+
+
+def test_a_creator_is_called_with_or_without_a_record():
+    for creator in (lambda: 7, lambda record: 7):
+        assert _compat.call_creator(sa.create_engine("sqlite://", creator=creator)) == 7
+
+
 def test_one_value_may_stand_for_a_list_and_a_class_for_a_type():
     one = sa.MetaData()
 
@@ -326,5 +340,8 @@ def test_a_connection_from_psycopgs_pool_is_told_from_one_of_its_own(postgres_se
     url = postgres_server.url("postgres").replace("+psycopg", "")
     with ConnectionPool(url, min_size=1) as pool, pool.connection() as borrowed:
         assert _compat.is_borrowed(borrowed)
+        assert not _compat.closing_returns(borrowed)
+    with ConnectionPool(url, min_size=1, close_returns=True) as pool, pool.connection() as borrowed:
+        assert _compat.closing_returns(borrowed)
     with psycopg.connect(url) as own:
         assert not _compat.is_borrowed(own)

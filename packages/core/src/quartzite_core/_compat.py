@@ -41,11 +41,16 @@ def is_due_for_recycling(connection: sa.Connection) -> bool:
 
 
 def is_borrowed(driver_connection: Any) -> bool:
-    """Whether the engine's creator took it from another pool, such as psycopg's.
+    """Whether the engine's creator took it from another pool, such as the driver's.
 
     Closing it may then hand it to the application, so nothing about its session may be changed.
     """
     return getattr(driver_connection, "_pool", None) is not None
+
+
+def closing_returns(driver_connection: Any) -> bool:
+    """Whether closing it hands it back to its driver's pool. If not, that pool loses a place."""
+    return bool(getattr(getattr(driver_connection, "_pool", None), "close_returns", False))
 
 
 def statement_cache(size: int) -> MutableMapping[Any, Any]:
@@ -70,6 +75,21 @@ def connect_arguments(engine: sa.Engine) -> Mapping[str, Any] | None:
         return None
     arguments: Mapping[str, Any] = inspect.getclosurevars(creator).nonlocals["cparams"]
     return arguments
+
+
+def call_creator(engine: sa.Engine) -> Any:
+    """Return a new driver connection, which no pool tracks and no pool's listener has seen."""
+    return engine.pool._invoke_creator(None)  # type: ignore[arg-type]
+
+
+def has_reset_listener(pool: sa.Pool) -> bool:
+    """Whether the application resets each returned connection in a way of its own."""
+    return bool(pool.dispatch.reset)
+
+
+def has_set_up_listener(engine: sa.Engine) -> bool:
+    """Whether a listener may set up this engine's connections, but not another's on its pool."""
+    return bool(engine.dispatch.engine_connect or engine.dispatch.begin)
 
 
 def connect_listeners(engine: sa.Engine) -> list[object]:

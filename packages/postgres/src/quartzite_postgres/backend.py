@@ -22,6 +22,7 @@ from quartzite_postgres.sessions import (
     atomically,
     autocommit,
     describe_sessions,
+    has_unseen_transaction,
     savepoint,
     time_limits,
 )
@@ -87,6 +88,11 @@ class PostgresBackend(Backend):
     def prepare_own_connection(self, driver_connection: Any) -> None:
         if hasattr(driver_connection, "prepare_threshold"):
             driver_connection.prepare_threshold = None
+
+    def keep_set_up(self, connection: sa.Connection) -> None:
+        unwritten = "SELECT txid_current_if_assigned() IS NULL"
+        if has_unseen_transaction(connection) and execute(connection, unwritten).scalar_one():
+            connection.commit()
 
     def in_transaction(self, connection: sa.Connection) -> bool:
         driver: Any = connection.connection.dbapi_connection

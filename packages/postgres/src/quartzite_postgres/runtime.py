@@ -29,6 +29,7 @@ from sqlalchemy.exc import DBAPIError
 from quartzite_core.database.connections import is_borrowed
 from quartzite_core.dialect.runtime import ErrorKind, Runtime, Subscription, TransactionOptions
 from quartzite_postgres import owners
+from quartzite_postgres.sessions import has_unseen_transaction
 from quartzite_postgres.subscriptions import Psycopg2Subscription, PsycopgSubscription
 
 # These SQLSTATE classes and codes are from appendix A of the PostgreSQL manual.
@@ -134,7 +135,7 @@ def _insert_if_absent(table: Table) -> Executable:
 
 def _is_direct(raw: Any) -> bool:
     """Whether there is no pooler. A pooler reports a made-up process id to its clients."""
-    raw.rollback()
+    raw.commit()  # A rollback would undo what the engine's listeners have set.
     with raw.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")
         direct: bool = cursor.fetchone()[0] == raw.info.backend_pid
@@ -178,6 +179,8 @@ class PostgresRuntime(Runtime):
 
     @contextmanager
     def transaction(self, connection: Connection, options: TransactionOptions) -> Iterator[bool]:
+        if has_unseen_transaction(connection):
+            connection.begin().commit()  # The driver's mode can change only between transactions.
         session: _DirectSession | None = connection.info.get(_SESSION)
         local = session is None
         settings = _settings(

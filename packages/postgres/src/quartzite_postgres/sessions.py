@@ -8,12 +8,24 @@ import sqlalchemy as sa
 
 from quartzite_core.database.connections import execute, rolled_back
 
+#: libpq's PQTRANS_INTRANS.
+_IN_TRANSACTION = 2
 # The text of a session's query is left out: it may hold anything, passwords included.
 _SESSIONS = """
 SELECT pid, usename, application_name, host(client_addr), state,
     extract(epoch FROM clock_timestamp() - xact_start)::int
 FROM pg_stat_activity WHERE pid IN ({pids}) ORDER BY xact_start LIMIT 3
 """
+
+
+def has_unseen_transaction(connection: sa.Connection) -> bool:
+    """Whether one was begun without SQLAlchemy, as by a `connect` or `checkout` listener."""
+    if connection.in_transaction() or connection.invalidated:
+        return False
+    driver: Any = connection.connection.driver_connection
+    if hasattr(driver, "is_in_transaction"):  # asyncpg
+        return bool(driver.is_in_transaction())
+    return getattr(getattr(driver, "info", None), "transaction_status", None) == _IN_TRANSACTION
 
 
 @contextmanager

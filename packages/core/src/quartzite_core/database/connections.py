@@ -3,17 +3,22 @@
 import asyncio
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from typing import Any
 
 import sqlalchemy as sa
 
 from quartzite_core._compat import await_only as await_only
+from quartzite_core._compat import call_creator, connect_arguments
+from quartzite_core._compat import closing_returns as closing_returns
 from quartzite_core._compat import expire_connections as expire_connections
 from quartzite_core._compat import greenlet_spawn as greenlet_spawn
+from quartzite_core._compat import has_reset_listener as has_reset_listener
+from quartzite_core._compat import has_set_up_listener as has_set_up_listener
 from quartzite_core._compat import is_borrowed as is_borrowed
 from quartzite_core._compat import is_due_for_recycling as is_due_for_recycling
 from quartzite_core._compat import resize_pool as resize_pool
@@ -24,6 +29,9 @@ from quartzite_core.errors import ConfigurationError, DatabaseUnreachableError
 
 Bind = sa.Engine | sa.Connection
 Database = str | sa.URL | Bind
+
+#: An engine's copies with other execution options share its dialect.
+_with_separate_connections: weakref.WeakSet[sa.Dialect] = weakref.WeakSet()
 
 
 @contextmanager
@@ -55,23 +63,63 @@ def unreachable_error(engine: sa.Engine, error: BaseException) -> DatabaseUnreac
 
 
 @contextmanager
+def _connecting(engine: sa.Engine) -> Iterator[None]:
+    try:
+        yield
+    except (
+        engine.dialect.loaded_dbapi.Error,
+        sa.exc.DBAPIError,
+        sa.exc.TimeoutError,
+        OSError,
+        UnicodeError,
+    ) as error:
+        raise unreachable_error(engine, error) from error
+
+
+def require_separate_connections(engine: sa.Engine) -> None:
+    """Refuse a creator that always returns one connection, which we would roll back or close."""
+    if engine.dialect in _with_separate_connections:
+        return
+    # An async creator may borrow from a pool that we cannot recognize, and wait there for ever.
+    is_exempt = engine.dialect.is_async or dialect_of(engine).require_backend().is_in_memory(engine)
+    if not is_exempt and connect_arguments(engine) is None:
+        with _connecting(engine), ExitStack() as opened:
+            first = call_creator(engine)
+            opened.callback(first.close)
+            if not is_borrowed(first):
+                if (second := call_creator(engine)) is first:
+                    opened.pop_all()
+                    raise ConfigurationError(
+                        "The engine's creator returns the same connection each time, but Quartzite "
+                        "needs connections of its own. Pass a URL, or have the creator open a new "
+                        "connection at each call."
+                    )
+                second.close()
+    _with_separate_connections.add(engine.dialect)
+
+
+def _commit_set_up(connection: sa.Connection) -> None:
+    """End what the pool's listeners have begun on a connection that we have just checked out."""
+    with _connecting(connection.engine):
+        dialect_of(connection).require_backend().keep_set_up(connection)
+        if connection.in_transaction():
+            require_separate_connections(connection.engine)
+            connection.commit()
+
+
+@contextmanager
 def unpooled_connection(engine: sa.Engine) -> Iterator[sa.Connection]:
     """Open a connection with the engine's settings but outside its pool, and close it on exit."""
+    require_separate_connections(engine)
     pool = engine.pool.recreate()
     try:
-        try:
+        with _connecting(engine):
             raw = pool.connect()
-        except (
-            engine.dialect.loaded_dbapi.Error,
-            sa.exc.DBAPIError,
-            OSError,
-            UnicodeError,
-        ) as error:
-            raise unreachable_error(engine, error) from error
         if not is_borrowed(raw.driver_connection):
             dialect_of(engine).require_backend().prepare_own_connection(raw.driver_connection)
         connection = sa.Connection(engine, raw)
         try:
+            _commit_set_up(connection)
             yield connection
         finally:
             # Closing the socket ends any transaction, even where a rollback could not be sent.
@@ -93,17 +141,17 @@ def borrow_connection(bind: Bind) -> Iterator[sa.Connection]:
         with unpooled_connection(bind) as connection:
             yield connection
         return
-    try:
+    with _connecting(bind):
         connection = bind.connect()
-    except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError, UnicodeError) as error:
-        raise unreachable_error(bind, error) from error
     with connection:
+        _commit_set_up(connection)
         yield connection
 
 
 @contextmanager
 def rolled_back(connection: sa.Connection) -> Iterator[None]:
     """Roll back a transaction that the block begins. One that was already open is left alone."""
+    dialect_of(connection).require_backend().keep_set_up(connection)
     callers = connection.in_transaction()
     try:
         yield

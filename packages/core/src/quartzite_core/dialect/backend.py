@@ -101,6 +101,12 @@ class Backend(ABC):
     def prepare_own_connection(self, driver_connection: Any) -> None:  # noqa: B027
         """Configure a driver connection that we opened for our own use."""
 
+    def keep_set_up(self, connection: sa.Connection) -> None:  # noqa: B027
+        """Commit the settings that a pool's listener has made, where a rollback would undo them.
+
+        A transaction that has written is left open instead, and SQLAlchemy then knows of it.
+        """
+
     def in_transaction(self, connection: sa.Connection) -> bool:
         """Whether a transaction is really open on the server, whatever SQLAlchemy believes."""
         return connection.in_transaction()

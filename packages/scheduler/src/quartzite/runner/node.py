@@ -104,6 +104,7 @@ class Node:
 
     def start(self, jobs: Sequence[JobDefinition]) -> None:
         try:
+            self._store.check_finds_tables(self._joining.engine)
             self._deployment.begin(self._joining, jobs)
             self._heartbeat.join(self._joining, self._deployment.on_joining)
         except BaseException:

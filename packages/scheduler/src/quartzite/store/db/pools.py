@@ -15,7 +15,13 @@ from quartzite.process.forks import after_fork, notice_fork
 from quartzite.store.db.connection_cache import ConnectionCache
 from quartzite_core import dialect_of
 from quartzite_core.database.async_engines import async_engine_of
-from quartzite_core.database.connections import expire_connections, is_borrowed, resize_pool
+from quartzite_core.database.connections import (
+    closing_returns,
+    expire_connections,
+    has_reset_listener,
+    is_borrowed,
+    resize_pool,
+)
 from quartzite_core.dialect.runtime import runtime_for
 
 OWN_CONNECTION = "quartzite.own"
@@ -48,14 +54,21 @@ class Pools:
         pool, backend, runtime = self._engine.pool.recreate(), self._backend, self.runtime
         if size is not None:
             resize_pool(pool, size)
+        is_reset = has_reset_listener(pool)
 
         @event.listens_for(pool, "connect")
         def set_up(connection: Any, record: ConnectionPoolEntry) -> None:
-            if is_borrowed(connection):
+            # Lasting settings would reach the application, or be reset without our knowing.
+            if is_borrowed(connection) or is_reset:
                 return
             record.info[OWN_CONNECTION] = True
             backend.prepare_own_connection(connection)
             runtime.prepare_session(connection, record.info)
+
+        @event.listens_for(pool, "checkin")
+        def give_back(connection: Any, record: ConnectionPoolEntry) -> None:
+            if closing_returns(connection):
+                record.close()  # Its own pool may have no other for the application.
 
         return pool
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Engine, Pool, Table, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import SingletonThreadPool, StaticPool
 
+import quartzite_core as core
 from quartzite.model.settings import Duration
 from quartzite.process.forks import after_fork
 from quartzite.rules import parse_duration
@@ -22,6 +23,8 @@ from quartzite_core import ConfigurationError, Plan, TextLimit
 from quartzite_core.database.connections import (
     borrow_connection,
     expire_connections,
+    has_set_up_listener,
+    require_separate_connections,
     statement_cache,
     unpooled_connection,
 )
@@ -51,9 +54,15 @@ class Store(Installation):
         if isinstance(pool, StaticPool) or (
             isinstance(pool, SingletonThreadPool) and self.in_memory
         ):
+            remedy = (
+                'Use a file, named in the URL; or SqlStore("sqlite://"), and its .engine for your '
+                "tables."
+                if self.in_memory
+                else "Leave poolclass out, or pass the store a URL."
+            )
             raise ConfigurationError(
                 f"An engine with a {type(pool).__name__} cannot be shared with the scheduler's "
-                'threads. Use a file; or SqlStore("sqlite://"), and its .engine for your tables.'
+                f"threads. {remedy}"
             )
         self.command_timeout = parse_duration(command_timeout, "command_timeout").total_seconds()
         self.runtime = runtime_for(self.dialect.name)
@@ -83,6 +92,10 @@ class Store(Installation):
             # Another store may have left a connection so long ago that the server has closed it.
             expire_connections(self.engine)
         return super()._bring_up(bind, needs, blocking_only=blocking_only)
+
+    def _accept(self, plan: Plan, needs: Parts, *, remember: bool = True) -> None:
+        require_separate_connections(self.engine)
+        super()._accept(plan, needs, remember=remember)
 
     @property
     def in_memory(self) -> bool:
@@ -147,6 +160,20 @@ class Store(Installation):
             raise ConfigurationError(
                 f"The connection is to {theirs}, but the scheduler's store is in {ours}. Pass a "
                 "connection to the store's database."
+            )
+
+    def check_finds_tables(self, own: Engine) -> None:
+        """Refuse an engine on our own pools if it would look for the jobs in another schema."""
+        if self.schema or self.runtime.embedded or not has_set_up_listener(self.engine):
+            return
+        wanted = core.plan(self.engine, self.managed_schema).catalogs[0].schema
+        with unpooled_connection(own) as connection:
+            found = core.plan(connection, self.managed_schema).catalogs[0].schema
+        if found != wanted:
+            raise ConfigurationError(
+                f"A begin or engine_connect listener moves the engine to the schema {wanted!r}, "
+                f"but a node's own connections do not run it, and would look in {found!r}. "
+                f"Pass schema={wanted!r} to SqlStore."
             )
 
     @cached_property

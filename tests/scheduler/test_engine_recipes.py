@@ -1,0 +1,105 @@
+"""An application's engine with its own creator, pool class or listeners."""
+
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+
+import quartzite_core as core
+from quartzite import ConfigurationError, Scheduler, SqlStore, use_managed_schema
+from quartzite_core.dialect.runtime import TransactionOptions
+from tests.scheduler.support import Gate
+
+
+@pytest.fixture
+def notes():
+    return sa.Table("notes", sa.MetaData(), sa.Column("id", sa.Integer))
+
+
+@pytest.fixture
+def engine(postgres):
+    postgres.execute("CREATE SCHEMA app")
+    engine = sa.create_engine(postgres.url, poolclass=sa.NullPool)
+    yield engine
+    engine.dispose()
+
+
+def set_search_path(driver_connection, *_):
+    driver_connection.cursor().execute("SET search_path = app")
+
+
+def schemas_with(postgres, table):
+    return postgres.rows(f"SELECT schemaname FROM pg_tables WHERE tablename = '{table}'")
+
+
+@pytest.mark.parametrize("event", ["connect", "checkout"])
+def test_a_node_keeps_the_settings_that_a_listener_has_not_committed(postgres, engine, event):
+    sa.event.listen(engine, event, set_search_path)
+    scheduler, gate = Scheduler(use_managed_schema(SqlStore(engine))), Gate()
+    job = scheduler.job(lambda: gate.wait(), name="job")
+    with scheduler:
+        job.enqueue()
+        gate.arrival()
+        gate.open()
+    assert schemas_with(postgres, "qrtz_triggers") == [("app",)]
+
+
+def test_a_callers_connection_keeps_them_too(postgres, engine, notes):
+    sa.event.listen(engine, "connect", set_search_path)
+    with engine.connect() as connection:
+        core.apply(connection, notes.metadata)
+    assert schemas_with(postgres, "notes") == [("app",)]
+
+
+def test_what_a_caller_wrote_through_the_driver_is_left_for_it_to_commit(postgres, engine, notes):
+    notes.create(engine)
+    with engine.connect() as connection:
+        connection.connection.cursor().execute("INSERT INTO notes VALUES (1)")
+        core.assert_no_drift(connection, notes.metadata)
+        assert postgres.rows("SELECT id FROM notes") == []
+        connection.commit()
+    assert postgres.rows("SELECT id FROM notes") == [(1,)]
+
+
+def test_a_node_that_would_look_in_another_schema_is_refused(engine):
+    sa.event.listen(engine, "begin", lambda on: on.exec_driver_sql("SET LOCAL search_path = app"))
+    with pytest.raises(ConfigurationError, match="Pass schema='app'"):
+        Scheduler(use_managed_schema(SqlStore(engine))).start()
+    with Scheduler(use_managed_schema(SqlStore(engine, schema="app"))):
+        pass
+
+
+def test_a_reset_listener_does_not_take_our_timeouts_away(postgres):
+    engine = sa.create_engine(postgres.url)
+
+    @sa.event.listens_for(engine, "reset")
+    def reset(driver_connection, *_):
+        driver_connection.cursor().execute("RESET ALL")
+        driver_connection.commit()
+
+    store = SqlStore(engine)
+    options = TransactionOptions(True, 7, None)
+    with closing(store):
+        for _ in range(2):
+            with store.side_engine.connect() as own, store.runtime.transaction(own, options):
+                assert own.exec_driver_sql("SHOW statement_timeout").scalar_one() == "7s"
+
+
+@pytest.mark.parametrize("server", ["sqlite", "postgres"], indirect=True)
+def test_a_creator_with_one_connection_is_refused_and_that_is_left_alone(server, notes):
+    with server.database() as database, database.engine.connect() as source:
+        one = source.connection.driver_connection
+        engine = sa.create_engine(database.url, creator=lambda: one)
+        notes.create(engine)
+        with pytest.raises(ConfigurationError, match="same connection each time"):
+            SqlStore(engine).ensure_schema()
+        with engine.begin() as connection:
+            connection.execute(notes.insert().values(id=1))
+            with pytest.raises(ConfigurationError, match="same connection each time"):
+                core.assert_no_drift(engine, notes.metadata)
+        assert database.rows("SELECT id FROM notes") == [(1,)]
+
+
+def test_a_static_pool_on_a_server_is_not_told_to_use_a_file():
+    with pytest.raises(ConfigurationError, match="Leave poolclass out"):
+        SqlStore(sa.create_engine("postgresql+psycopg://", poolclass=sa.StaticPool))
