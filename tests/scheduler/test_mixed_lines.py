@@ -99,8 +99,14 @@ def test_a_busy_nodes_backlog_leaves_a_roomy_group_to_an_idle_node(
         gate.open()
 
 
-@pytest.mark.parametrize("limit", [GroupLimit(8, "cluster"), GroupLimit(rate="8/h")])
-@pytest.mark.parametrize(("running", "kept"), [(0, 3), (1, 2), (3, 1)])
+@first_on_every_engine(
+    ["limit", "running", "kept"],
+    **{
+        f"{name}-{running}": (limit, running, kept)
+        for name, limit in (("cluster", GroupLimit(8, "cluster")), ("rate", GroupLimit(rate="8/h")))
+        for running, kept in ((1, 2), (0, 3), (3, 1))
+    },
+)
 def test_places_are_kept_for_a_peers_idle_workers_and_always_one(cluster, limit, running, kept):
     ours, peer = Node(cluster, "x", limit), Node(cluster, "y", limit, workers=3)
     peer.job.using(queue="y").enqueue_many(calls("b", running))

@@ -113,7 +113,7 @@ def test_a_job_in_line_for_a_worker_is_explained_as_that(cluster, gate, limit):
 
 def test_late_schedules_do_not_keep_a_line_from_the_one_offs_of_another_node(cluster, clock):
     limits, ran = HELD_BY["cluster limit"][0], []
-    nodes = [cluster.node(limits=limits, max_ahead=0) for _ in range(2)]
+    nodes = [cluster.node(limits=limits, max_ahead=0, poll_interval=0.05) for _ in range(2)]
     one_off = nodes[0].job(lambda: ran.append("o"), name="one-off", execution_group="t:a")
     tick = nodes[1].job(lambda: ran.append("s"), name="tick", execution_group="t:a")
     for n in range(20):
