@@ -821,13 +821,25 @@ def test_a_trigger_that_is_committed_late_is_not_passed_under_the_floor(cluster,
     assert fired == [first.key]
 
 
-def test_a_claim_holds_none_of_a_backlog_while_it_waits_for_a_peers_claim(postgres_cluster):
+@pytest.mark.parametrize("stalled", [False, True])
+def test_a_claim_holds_none_of_a_backlog_while_it_waits_for_a_peers_claim(
+    postgres_cluster, monkeypatch, stalled
+):
+    monkeypatch.setattr(candidates, "_LONG_LOCK", 0)
     cluster, scheduler = postgres_cluster, postgres_cluster.node()
     job = register([scheduler], lambda tenant, n: None, concurrent=False)
     job.enqueue_many(calls("a", 20))
     claimant = Claimant("by hand", scheduler._registry.by_code, lambda: uuid.uuid4().hex)
     claim = partial(queue_of(scheduler).claiming.claim, claimant, Capacity(2))
     eventually(lambda: claim().firings)
+    if stalled:
+        with scheduler.transaction() as peer:
+            peer.exec_driver_sql(
+                "SELECT FROM qrtz_triggers WHERE trigger_state = 'WAITING' "
+                "ORDER BY trigger_name LIMIT 1 FOR UPDATE"
+            )
+            eventually(lambda: claim().exclusions.stalled)
+            eventually(lambda: not claim().more)
     unlocked = "SELECT count(*) FROM (SELECT FROM qrtz_triggers FOR UPDATE SKIP LOCKED) AS free"
     blocked = "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
     with ThreadPoolExecutor(1) as thread, scheduler.transaction() as peer:

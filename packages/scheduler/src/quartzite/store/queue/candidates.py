@@ -57,7 +57,9 @@ class Candidates:
         met = {line.id: line for row in from_lanes for line in jobs.lines_of(row)}.values()
         self.admission.count([*ready, *met])
         places = self.admission.places
-        sources.shares_backlog = due.more and any(places[line].is_shared for line in met)
+        # A stalled line's backlog is still there, although this claim has not read it.
+        sources.shares_backlog &= bool(where.exclusions.stalled)
+        sources.shares_backlog |= due.more and any(places[line].is_shared for line in met)
         with_room = [line for line, place in places.items() if place.room > 0]
         self.admission.count(sources.lines.next_behind(with_room, self.capacity.ahead))
         from_lines: list[AnyRow] = []
