@@ -132,11 +132,12 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> int:
 def _move_data(tx: Transaction, old: AnyRow, job: JobDefinition) -> None:
     """What has been saved under the present name is newer, and stays."""
     saved = {**job.data, **job_data.data_or_nothing(old.job_data)}
-    new = find_job(tx, job.key)
-    if new and job_data.data_or_nothing(new.job_data) == job.data != saved:
-        find_job(tx, job.key, RowLock.UPDATE)
-        data = {"job_data": job_data.encode_data(saved)}
-        tx.update(tx.tables.job_details, JOB, [job_columns(job.key) | data])
+    for lock in (None, RowLock.UPDATE):  # A caller may hold the row, so lock it only for a change.
+        new = find_job(tx, job.key, lock)
+        if not (new and job_data.data_or_nothing(new.job_data) == job.data != saved):
+            return
+    data = {"job_data": job_data.encode_data(saved)}
+    tx.update(tx.tables.job_details, JOB, [job_columns(job.key) | data])
 
 
 def _move_triggers(tx: Transaction, rows: Sequence[AnyRow], former: Key, job: Key) -> None:
