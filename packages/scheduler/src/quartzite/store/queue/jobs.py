@@ -12,7 +12,7 @@ from quartzite.jobs.definition import JobDefinition
 from quartzite.model import job_data
 from quartzite.model.errors import NotFoundError, StoreError
 from quartzite.model.keys import Key
-from quartzite.store.db.batches import JOB, AnyRow
+from quartzite.store.db.batches import JOB, AnyRow, KeyColumns
 from quartzite.store.db.held_rows import timeouts_as_held
 from quartzite.store.db.rows import job_columns, job_of
 from quartzite.store.db.transaction import Transaction
@@ -37,13 +37,10 @@ def job_row(definition: JobDefinition) -> dict[str, Any]:
     }
 
 
-def find_job(tx: Transaction, key: Key, lock: RowLock | None = None) -> AnyRow | None:
-    rows = tx.fetch(tx.tables.job_details, JOB, [key], lock=lock)
-    return rows[0] if rows else None
-
-
-def _find_code(tx: Transaction, key: Key, lock: RowLock | None) -> AnyRow | None:
-    rows = tx.fetch(tx.tables.job_details, JOB, [key], _CODE, lock)
+def find_job(
+    tx: Transaction, key: Key, lock: RowLock | None = None, columns: KeyColumns | None = None
+) -> AnyRow | None:
+    rows = tx.fetch(tx.tables.job_details, JOB, [key], columns, lock)
     return rows[0] if rows else None
 
 
@@ -54,7 +51,7 @@ def require_job(tx: Transaction, key: Key, definitions: Mapping[Key, JobDefiniti
     """
     # In a snapshot, a locking read that misses would lock the gap. The trigger's foreign key
     # keeps a job that a plain read finds.
-    row = _find_code(tx, key, None if tx.lock_to_see_commits else RowLock.KEY_SHARE)
+    row = find_job(tx, key, None if tx.lock_to_see_commits else RowLock.KEY_SHARE, _CODE)
     if row is None and key in definitions:
         _store_registered(tx, definitions[key], definitions.values())
     return _lock_or_store(tx, key, definitions) if row is None else row
@@ -72,13 +69,13 @@ def with_job(
         return insert(row)
     except IntegrityError:
         # MySQL has undone only the statement, so the transaction can go on.
-        if not tx.lock_to_see_commits or _find_code(tx, key, RowLock.KEY_SHARE) is not None:
+        if not tx.lock_to_see_commits or find_job(tx, key, RowLock.KEY_SHARE, _CODE) is not None:
             raise
     return insert(_lock_or_store(tx, key, definitions))
 
 
 def _lock_or_store(tx: Transaction, key: Key, definitions: Mapping[Key, JobDefinition]) -> AnyRow:
-    while (row := _find_code(tx, key, RowLock.KEY_SHARE)) is None:
+    while (row := find_job(tx, key, RowLock.KEY_SHARE, _CODE)) is None:
         if key not in definitions:
             raise NotFoundError(f"The job {key} is not stored. Check its name and group.")
         tx.insert_if_absent(tx.tables.job_details, job_row(definitions[key]))
