@@ -7,7 +7,7 @@ runs all note the one in which it lost the key.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, and_, or_
 
@@ -44,6 +44,11 @@ def _is_same_job(row: AnyRow, later_id: str | None, later: bytes | str | None) -
     """The later run, if it has begun, may be the one in which the job loses its key."""
     own, other = _displaced_in(row.metrics), _displaced_in(later)
     return other == own or (own is None and other == later_id)
+
+
+def _can_follow(row: AnyRow, later: AnyRow, *, is_retry: bool) -> bool:
+    fits = not is_retry or later.retry_attempt or was_cut_off(later.error_message)
+    return bool(fits) and job_of(later) == job_of(row)
 
 
 class AttemptFinder:
@@ -98,39 +103,44 @@ class AttemptFinder:
         if step is None and job_data.DISPLACED in notes:
             step = self._under(stand_in_after(key, row.entry_id), row, is_retry=is_retry)
         for shared in dict.fromkeys([key, stands_for(notes) or key]):
-            step = step or self._under(shared, row, is_retry=is_retry, is_shared=True)
+            step = step or self._under_shared(shared, row, is_retry=is_retry)
         return step or _Ending("unknown")
 
     def _under(
-        self,
-        trigger: Key,
-        row: AnyRow,
-        *where: ColumnElement[bool],
-        is_retry: bool = False,
-        is_shared: bool = False,
+        self, trigger: Key, row: AnyRow, *where: ColumnElement[bool], is_retry: bool = False
     ) -> AnyRow | _Ending | None:
-        """The run that follows `row` under this trigger, or the news that it is still to come.
+        """The run that follows `row` under this trigger, or the news that it is still to come."""
+        to_come = self._to_come(trigger, row, is_retry=is_retry)
+        for found in self._beside(trigger, row, *where, later=True):
+            return found if _can_follow(row, found, is_retry=is_retry) else None
+        return _Ending("pending", trigger) if to_come else None
 
-        One that `is_shared` may have earlier runs, and those of other jobs.
+    def _under_shared(
+        self, trigger: Key, row: AnyRow, *, is_retry: bool
+    ) -> AnyRow | _Ending | None:
+        """As `_under`, for a trigger that may have earlier runs, and those of other jobs."""
+        to_come = self._to_come(trigger, row, is_retry=is_retry)
+        most = 1 if _displaced_in(row.metrics) is None else MOST_STEPS
+        for found in self._beside(trigger, row, later=True, exact=True, most=most):
+            if _is_same_job(row, found.entry_id, found.metrics):
+                return found if _can_follow(row, found, is_retry=is_retry) else None
+        is_pending = any(_is_same_job(row, *each) for each in to_come.items())
+        return _Ending("pending", trigger) if is_pending else None
+
+    def _to_come(self, trigger: Key, row: AnyRow, *, is_retry: bool) -> dict[str | None, Any]:
+        """The data of the trigger's unfinished runs, by id. One that has not begun has no id.
+
+        Read this before the history, so that a run which ends between the two is not missed.
         """
         tx = self._tx
-        # The trigger is read first, so that a run which ends between the two reads is not missed.
         stored = tx.fetch(tx.tables.triggers, TRIGGER, [trigger])
-        fired = tx.fetch(tx.tables.fired_triggers, TRIGGER, [*map(key_of, stored)], ENTRY)
-        has_left = is_shared and _displaced_in(row.metrics) is not None
-        most = MOST_STEPS if has_left else 1
-        for found in self._beside(trigger, row, *where, later=True, exact=is_shared, most=most):
-            if not is_shared or _is_same_job(row, found.entry_id, found.metrics):
-                fits = not is_retry or found.retry_attempt or was_cut_off(found.error_message)
-                return found if fits and job_of(found) == job_of(row) else None
         if not stored or job_of(holder := stored[0]) != job_of(row):
-            return None
+            return {}
+        fired = tx.fetch(tx.tables.fired_triggers, TRIGGER, [trigger], ENTRY)
         to_come = {id_: data_of_run(holder, id_)[0] for (id_,) in fired}
         if holder.retry_attempt or not is_retry:  # Otherwise it was claimed, or dropped.
             to_come[None] = holder.job_data
-        if any(not is_shared or _is_same_job(row, *each) for each in to_come.items()):
-            return _Ending("pending", trigger)
-        return None
+        return to_come
 
     def _previous(self, row: AnyRow) -> AnyRow | None:
         found = self._beside(key_of(row), row, later=False)
