@@ -22,6 +22,7 @@ from tests.support.variants import first_on_every_engine, on_one_engine
 
 FLOOD = 120
 NOTE = floods.Floods.note
+LONGEST_PAUSE = search_budget._LONGEST_PAUSE
 
 
 def flood_at(monkeypatch, count):
@@ -36,8 +37,7 @@ def _small_floods(monkeypatch):
         floods.Floods, "note", lambda x, claim, _, **kind: NOTE(x, claim, 1, **kind)
     )
     flood_at(monkeypatch, 5)
-    monkeypatch.setattr(floods, "_PAUSE_PER_SECOND", 0)
-    monkeypatch.setattr(floods, "_PAUSE_PER_SECOND_IN_VAIN", 0)
+    monkeypatch.setattr(search_budget, "_LONGEST_PAUSE", 0)
     monkeypatch.setattr(look_ahead, "_READ_AT_ONCE", FLOOD // 2)
     monkeypatch.setattr(look_ahead, "_MOVED_AT_ONCE", 6)
     monkeypatch.setattr(claiming, "_MOST_SET_ASIDE", 5)
@@ -317,9 +317,9 @@ def test_floods_are_found_again_soon_after_a_look_has_timed_out(cluster, monkeyp
         now[0] += 30
         raise StoreError("The statement timed out.")
 
-    for module in (floods, claiming):
+    for module in (search_budget, claiming):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr(floods, "_PAUSE_PER_SECOND_IN_VAIN", 20)
+    monkeypatch.setattr(search_budget, "_LONGEST_PAUSE", LONGEST_PAUSE)
     job = register([scheduler := cluster.node(limits=ONE)], lambda tenant, n: None)
     job.using(at=at(seconds=-9)).enqueue_many(calls("a", FLOOD))
     job.enqueue("small", 0)

@@ -1,6 +1,5 @@
 """A group's line, where it holds triggers that only some of the nodes can run."""
 
-import math
 import uuid
 from dataclasses import replace
 from random import Random
@@ -26,8 +25,7 @@ ONLY_BY = {"queue": {"queue": "video"}, "pin": {"node": "busy"}, "code": {}}
 
 @pytest.fixture
 def lasting_bookmarks(monkeypatch):
-    monkeypatch.setattr(bookmarks, "_PAUSE_PER_SECOND", math.inf)
-    monkeypatch.setattr(bookmarks, "_LONGEST_PAUSE", math.inf)
+    monkeypatch.setattr(bookmarks.Bookmarks, "expire", lambda _: None)
 
 
 class Node:

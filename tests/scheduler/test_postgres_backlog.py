@@ -1,7 +1,6 @@
 """A node's work does not read through a backlog that is all of one job, group and state."""
 
 import itertools
-import math
 from datetime import timedelta
 from functools import partial
 
@@ -325,8 +324,7 @@ def test_a_sweep_looks_for_one_page_of_lost_parents(postgres_cluster, analyzed, 
 @pytest.mark.own_tables
 @pytest.mark.parametrize("scope", ["node", "cluster"])
 def test_a_line_is_read_past_another_nodes_backlog_only_once(postgres_cluster, monkeypatch, scope):
-    monkeypatch.setattr(bookmarks, "_PAUSE_PER_SECOND", math.inf)
-    monkeypatch.setattr(bookmarks, "_LONGEST_PAUSE", math.inf)
+    monkeypatch.setattr(bookmarks.Bookmarks, "expire", lambda _: None)
     cluster, limits = postgres_cluster, {"g": GroupLimit(4, scope)}
     node, peer = (cluster.node(limits=limits, workers=1, max_ahead=0) for _ in range(2))
     gate, count = cluster.gate(), 1000

@@ -13,12 +13,10 @@ from typing import get_args
 from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.lines import HeadQuery, ReadHeads, Resume, Wanted
+from quartzite.store.queue.search_budget import Pause
 from quartzite_core.util.iterables import group_by
 
 _BEFORE_ALL_RANKS = -(2**62)
-_PAUSE_PER_SECOND = 20
-_LONGEST_PAUSE = 5.0
-"""A slow search may have met a stall, and not more rows."""
 
 
 @dataclass
@@ -27,7 +25,8 @@ class _Bookmark:
     """By rank, the time and name of the node's first trigger."""
     unsearched: int | None = _BEFORE_ALL_RANKS
     """The first rank that no search has reached."""
-    expires: float = 0.0
+    pause: Pause = field(default_factory=Pause)
+    """The bookmark holds until this is over."""
 
     def note(self, row: AnyRow) -> None:
         """Rows come in the database's order."""
@@ -45,8 +44,7 @@ class Bookmarks:
             mark.firsts[rank] = min(place, mark.firsts.get(rank, place))
 
     def expire(self) -> None:
-        now = time.monotonic()
-        self._lines = {line: each for line, each in self._lines.items() if each.expires > now}
+        self._lines = {line: each for line, each in self._lines.items() if not each.pause.is_over}
 
     def clear(self) -> None:
         self._lines = {}
@@ -81,12 +79,11 @@ class Bookmarks:
         marks: Mapping[int, _Bookmark],
     ) -> list[AnyRow]:
         began, rows = time.monotonic(), self._read_heads(tx, query, wanted)
-        now, by_line = time.monotonic(), group_by(rows, attrgetter("py_line"))
-        expires = now + min(_PAUSE_PER_SECOND * (now - began), _LONGEST_PAUSE)
+        took, by_line = time.monotonic() - began, group_by(rows, attrgetter("py_line"))
         for each in wanted:
             mark, found = marks[each.line], by_line.get(each.line, [])
             mark.unsearched = found[-1].py_rank + 1 if len(found) == each.most else None
-            mark.expires = max(mark.expires, expires)
+            mark.pause.pay_for(took)
             for row in found:
                 mark.note(row)
         return rows

@@ -7,7 +7,6 @@ of the line would otherwise pass.
 """
 
 import threading
-import time
 from collections.abc import Set
 
 from quartzite.model.lines import Line
@@ -15,13 +14,12 @@ from quartzite.store.queue.claim_records import Claim
 from quartzite.store.queue.due import Lane, LineBacklog
 from quartzite.store.queue.look_ahead import FLOOD, FoundFloods
 from quartzite.store.queue.ready_lines import EMPTY
+from quartzite.store.queue.search_budget import Pause
 
 _MOST_FLOODS = 100
 _SHARE_OF_BUSY = 5
 """Passing claims that fire jobs and leave more get so many times as long as the ordinary ones."""
-_PAUSE_PER_SECOND, _PAUSE_PER_SECOND_IN_VAIN = 2, 20
-_LONGEST_PAUSE = 5.0
-"""A slow look may have met a stall, and not more rows."""
+_MORE_LOOKS_IN_A_FLOOD = 10
 _LONGEST_WAIT = 0.01
 
 
@@ -32,7 +30,7 @@ class Floods:
         """Their lines have run empty, so the next look must fill them again."""
         self._lanes: set[Lane] = set()
         """Those that are worth a look."""
-        self._look_at, self._unfinished = 0.0, False
+        self._pause, self._unfinished = Pause(), False
         self._credit = 0.0
         """Seconds that passing claims may still take."""
         self._in_front: set[Line] = set()
@@ -53,7 +51,7 @@ class Floods:
 
     def begin_look(self) -> Set[Lane]:
         """The lanes to look ahead in, if it is time to."""
-        if not (self._lanes and (self._unfinished or time.monotonic() >= self._look_at)):
+        if not (self._lanes and (self._unfinished or self._pause.is_over)):
             return set()
         lanes, self._lanes, self._unfinished = self._lanes, set(), False
         self.backlogs, self._drained = self.backlogs - self._drained, set()
@@ -63,9 +61,7 @@ class Floods:
         """Looks follow each other until they have passed all floods, and then pause."""
         self.backlogs = self.backlogs.union(seen.floods[: _MOST_FLOODS - len(self.backlogs)])
         self._lanes, self._unfinished = set(seen.unfinished), bool(seen.unfinished)
-        pause = _PAUSE_PER_SECOND if self.backlogs else _PAUSE_PER_SECOND_IN_VAIN
-        now = time.monotonic()
-        self._look_at = min(max(self._look_at, now) + pause * seconds, now + _LONGEST_PAUSE)
+        self._pause.pay_for(seconds / _MORE_LOOKS_IN_A_FLOOD if self.backlogs else seconds)
 
     def note(self, claim: Claim, seconds: float, *, passing: bool) -> None:
         if not passing:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 _PAUSE_PER_SECOND = 20
+_LONGEST_PAUSE = 5.0
 
 Found = TypeVar("Found")
 
@@ -27,3 +28,18 @@ class SearchBudget:
         self.ended = time.monotonic()
         self._took_before, self.took = self.took or math.inf, self.ended - began
         return found
+
+
+class Pause:
+    """The wait between searches that jobs depend on. It is capped, in case one has met a stall."""
+
+    def __init__(self) -> None:
+        self._ends = 0.0
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() >= self._ends
+
+    def pay_for(self, seconds_of_search: float) -> None:
+        now, pause = time.monotonic(), _PAUSE_PER_SECOND * seconds_of_search
+        self._ends = min(max(self._ends, now) + pause, now + _LONGEST_PAUSE)
