@@ -14,8 +14,11 @@ class Line(NamedTuple):
     """What its triggers have in `py_line`. A digest is short, and no collation applies to it."""
     job: Key | None = None
     group: str | None = None
-    trunk: "Line | None" = None
-    """For a branch, the line whose places it takes. A branch has none of its own to count."""
+
+    @property
+    def trunk(self) -> "Line | None":
+        """For a branch, the line whose places it takes. A branch has none of its own to count."""
+        return job_line(self.job) if self.job and self.group else None
 
 
 def _digest(*parts: str) -> int:
@@ -36,4 +39,4 @@ def group_line(group: str) -> Line:
 @lru_cache(16_384)
 def group_branch(job: Key, group: str) -> Line:
     """One group's share of a job's line, so that groups take turns at the job."""
-    return Line(_digest("job and group", *job, group), job, group, job_line(job))
+    return Line(_digest("job and group", *job, group), job, group)

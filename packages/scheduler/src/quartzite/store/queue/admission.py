@@ -83,9 +83,13 @@ class Place:
         """The line holds triggers, and a newcomer of this rank would go before them all."""
         return rank < self.ahead < _UNLIMITED
 
-    def narrow(self, *, shared_room: int = _UNLIMITED, kept: int = 0) -> None:
-        """Apply what concerns all nodes, which is no part of a limit for each."""
-        self.shared_room, self.kept = min(self.shared_room, shared_room), self.kept + kept
+    def limit_all_nodes(self, room: int) -> None:
+        self.shared_room = min(self.shared_room, room)
+        self.room = min(self.room, self.shared_room)
+
+    def keep_for_peers(self, places: int) -> None:
+        """They come out of what the nodes share, which is no part of a limit for each."""
+        self.kept += places
         self.room = min(self.room, self.shared_room - self.kept)
 
     def close(self) -> None:
@@ -140,14 +144,14 @@ class Admission:
         on_node = self._capacity.groups() if len(shared) < len(limits) else {}
         for line in limits:
             if line in running:
-                new[line].narrow(shared_room=new[line].room - running[line])
+                new[line].limit_all_nodes(new[line].room - running[line])
             else:
                 new[line].room -= on_node.get(line.group or "", 0)
         if rates := rates_of(tx, [line for line, limit in limits.items() if limit.rate]):
             self._starts = self._starts or StartLogs(tx, self._capacity.start_within)
             self._starts.read(rates)
             for line in rates:
-                new[line].narrow(shared_room=self._starts.logs[line].room)
+                new[line].limit_all_nodes(self._starts.logs[line].room)
 
     def obstacle(self, lines: Sequence[Line], rank: int | None, *, serial: bool) -> Line | None:
         """The line that has no place for a trigger. Only a newcomer from a lane has a `rank`.

@@ -274,8 +274,7 @@ class Judge:
     def _leave_for_next_claim(self, row: AnyRow, lines: Sequence[Line]) -> None:
         """In their lane, a group's triggers would hide other groups'. In line they take turns."""
         self.left = True
-        self._note_crowding(row, lines)
-        if self._may_crowd(row, lines) and not self._outranks(row, lines[0]):
+        if self._note_crowding(row, lines) and not self._outranks(row, lines[0]):
             self._join_line(row, lines)
         elif row.trigger_state == codes.WAITING:
             self.left_in_lane.update(lines[:1])
@@ -288,14 +287,15 @@ class Judge:
         """The nodes know a line by its priority, so they would come to this trigger too late."""
         return self.admission.places[line].is_outranked_by(rank_of(row))
 
-    def _may_crowd(self, row: AnyRow, lines: Sequence[Line]) -> bool:
-        """A backlog of such triggers could take all workers, and hide others in its lane."""
-        return row.trigger_state == codes.WAITING and self.admission.may_crowd(lines)
+    def _note_crowding(self, row: AnyRow, lines: Sequence[Line]) -> bool:
+        """Tell whether a backlog like it could take all workers, and hide others in its lane.
 
-    def _note_crowding(self, row: AnyRow, lines: Sequence[Line]) -> None:
-        """If its group has come up before, the next claim reads further, as if that were full."""
-        if self._may_crowd(row, lines) and self.candidates.lanes.meets_again(lines[0]):
+        If its group has come up before, the next claim reads further, as if that were full.
+        """
+        crowds = row.trigger_state == codes.WAITING and self.admission.may_crowd(lines)
+        if crowds and self.candidates.lanes.meets_again(lines[0]):
             self.set_aside.append(row)
+        return crowds
 
     def _fire(
         self,

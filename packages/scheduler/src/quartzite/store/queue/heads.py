@@ -1,14 +1,12 @@
 """Reading and locking the first triggers of the lines that have room."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from hashlib import sha256
 from operator import attrgetter
 
 from quartzite.model import codes
 from quartzite.model.clock import TICKS_PER_SECOND
 from quartzite.model.keys import Key
 from quartzite.model.lines import Line, group_line, job_line
-from quartzite.rules import parse_rate
 from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.rows import TriggerChanges, job_of, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction
@@ -16,16 +14,12 @@ from quartzite.store.queue.admission import Admission, Place
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import DueFilter
 from quartzite.store.queue.lanes import priority_of
+from quartzite.store.queue.line_reader import LineReader
 from quartzite.store.queue.lines import (
     LOOK_AT_LINES,
     NO_LINE,
-    HeadQuery,
-    ReadHeads,
-    Wanted,
     age,
     goes_first,
-    head_query,
-    is_schedule,
     keeps_order,
     turn_of,
     waits_for_retry,
@@ -56,14 +50,15 @@ class Heads:
 
     def lock(self, where: DueFilter) -> list[AnyRow]:
         """Those of the lines that have been counted, in the order of judging."""
-        rows = self._lock(self._read_heads(where))
+        reader = LineReader(self.tx, where, self.admission.places, self._sources.lines, self.jobs)
+        rows = self._lock(self._read_heads(reader))
         self._count_lines_of(rows)
         return rows
 
     def _count_lines_of(self, rows: Iterable[AnyRow]) -> None:
         self.admission.count({line for row in rows for line in self.jobs.lines_of(row)})
 
-    def _read_heads(self, where: DueFilter) -> list[AnyRow]:
+    def _read_heads(self, reader: LineReader) -> list[AnyRow]:
         """The triggers that may leave the lines: each line's first, then each one's second."""
         capacity, places = self.capacity, self.admission.places
         open_ = {line: place for line, place in places.items() if place.room > 0}
@@ -75,24 +70,24 @@ class Heads:
             series = place.is_serial and capacity.ahead
             count = min(share, 1 + capacity.ahead if series else place.room)
             counts[line] = count if place.limit else _RELEASED_AT_ONCE
-        heads = self._read(where, counts, self._sources.read_heads)
+        heads = reader.read(counts, self._sources.read_heads)
         leaving = [
             line
             for line, rows in heads.items()
             if rows and counts[line] < _RELEASED_AT_ONCE and self._must_leave(line, rows[0])
         ]
         more = dict.fromkeys(leaving, _RELEASED_AT_ONCE)
-        heads |= self._read(where, more, self._sources.read_heads)
+        heads |= reader.read(more, self._sources.read_heads)
         for line, count in (counts | more).items():
             places[line].look_again = len(heads[line]) == count
-        self._pass_peers(where, heads, counts)
+        self._pass_peers(reader, heads, counts)
         self._count_lines_of(rows[0] for rows in heads.values() if rows)
         ours = interleaved([self._sift(line, place, heads[line]) for line, place in open_.items()])
         self._yield_to_peers(ours)
         return self._rivals_in_turn(ours)
 
     def _pass_peers(
-        self, where: DueFilter, heads: dict[Line, list[AnyRow]], counts: Mapping[Line, int]
+        self, reader: LineReader, heads: dict[Line, list[AnyRow]], counts: Mapping[Line, int]
     ) -> None:
         """Drop the peers' triggers for which no place is kept, and add ours from behind them."""
         places, hiding = self.admission.places, dict[Line, int]()
@@ -100,36 +95,19 @@ class Heads:
             theirs = [row for row in rows if not (row.ours or self._must_leave(line, row))]
             if not theirs or keeps_order((place := places[line]).limit):
                 continue
-            kept = self._places_kept(place, theirs[0]) if place.is_shared else 0
+            kept = self.peers.places_kept(place, theirs[0]) if place.is_shared else 0
             passed = set(map(key_of, theirs[kept:]))
             heads[line] = [row for row in rows if key_of(row) not in passed]
             if place.look_again and kept < place.shared_room:
                 hiding[line] = counts[line]
-                place.narrow(kept=max(0, kept - len(theirs)))  # More may follow those read.
+                place.keep_for_peers(max(0, kept - len(theirs)))  # More may follow those read.
         if hiding:
             self._sources.bookmarks.expire()
-        for line, ours in self._read(where, hiding, self._sources.bookmarks.read).items():
+        for line, ours in reader.read(hiding, self._sources.bookmarks.read).items():
             # These go first, since only among them have our schedules and one-offs taken turns.
             found = set(map(key_of, ours))
             heads[line] = [*ours, *(row for row in heads[line] if key_of(row) not in found)]
             places[line].look_again = len(ours) == hiding[line]
-
-    def _places_kept(self, place: Place, first: AnyRow) -> int:
-        """One for each worker that could start a peer's trigger, or else one so that none starves.
-
-        A peer that runs a job of the group will free a place itself, except under a rate. Keeping
-        the only start of a rate would stop all others, so that is done in every other window.
-        """
-        if idle := self.peers.idle_workers(first):
-            return idle
-        if not (place.limit and place.limit.rate):
-            return 0 if self.peers.have_a_place(first) else 1
-        if (rate := parse_rate(place.limit.rate)).starts == 1:
-            windows = self.tx.now // rate.window
-            if windows % 2:
-                return 0
-            place.opens = (windows + 1) * rate.window
-        return 1
 
     def _yield_to_peers(self, ours: Sequence[AnyRow]) -> None:
         """Each node counts turns by itself, so a job that only a peer may run next goes by age."""
@@ -142,51 +120,6 @@ class Heads:
             if not row.ours and line != job and job in places and line in places:
                 places[job].close()
                 places[line].behind = job  # Or the next look at the job would miss it.
-
-    def _read(
-        self, where: DueFilter, counts: Mapping[Line, int], read: ReadHeads
-    ) -> dict[Line, list[AnyRow]]:
-        """At the best priority of each line, its schedules and its one-offs take turns."""
-        heads = self._read_by_rank(where, counts, {}, read)
-        ranks = {
-            x: turn_of(rows[0])[0] for x, rows in heads.items() if rows and is_schedule(rows[0])
-        }
-        behind = self._read_by_rank(where, {x: counts[x] for x in ranks}, ranks, read)
-        for line, rest in behind.items():
-            schedules = [row for row in heads[line] if row.py_rank < ranks[line]]
-            one_offs = [row for row in rest if row.py_rank == ranks[line]]
-            owed = one_offs and self._goes_to_one_off(line, schedules[0], one_offs[0])
-            turns = interleaved((one_offs, schedules) if owed else (schedules, one_offs))
-            heads[line] = [*turns, *rest[len(one_offs) :]][: counts[line]]
-        self.jobs.read(job_of(row) for rows in heads.values() for row in rows)
-        return heads
-
-    def _goes_to_one_off(self, line: Line, schedule: AnyRow, one_off: AnyRow) -> bool:
-        """Each node counts turns by itself, so those that can run only one of the two draw lots.
-
-        They all draw the same, or each might leave the place to the other for ever.
-        """
-        if schedule.ours == one_off.ours:
-            return line in self._sources.lines.owed_to_one_offs
-        return sha256(repr((turn_of(schedule), turn_of(one_off))).encode()).digest()[0] % 2 == 0
-
-    def _read_by_rank(
-        self,
-        where: DueFilter,
-        counts: Mapping[Line, int],
-        from_ranks: Mapping[Line, int],
-        read: ReadHeads,
-    ) -> dict[Line, list[AnyRow]]:
-        places, heads = self.admission.places, {line.id: list[AnyRow]() for line in counts}
-        by_query = dict[HeadQuery, list[Wanted]]()
-        kinds = group_by(counts, lambda line: (places[line].limit, from_ranks.get(line)))
-        for (limit, rank), alike in kinds.items():
-            wanted = by_query.setdefault(head_query(where, limit)._replace(from_rank=rank), [])
-            wanted += [Wanted(line.id, counts[line]) for line in alike]
-        for query, wanted in by_query.items():
-            for row in read(self.tx, query, wanted):
-                heads[row.py_line].append(row)
-        return {line: heads[line.id] for line in counts}
 
     def _rivals_in_turn(self, heads: list[AnyRow]) -> list[AnyRow]:
         """Among lines that need the same place, groups take turns, and each group goes by age."""
@@ -209,7 +142,7 @@ class Heads:
         else:
             moved_on = (row.next_fire_time or 0) > self.tx.now + _CLOCKS_APART
         belongs = line in self.jobs.lines_of(row)
-        return moved_on or not belongs or not (row.ours or self._peer_can_run(row, place))
+        return moved_on or not belongs or not (row.ours or self.peers.can_take(row, place))
 
     def _sift(self, line: Line, place: Place, heads: Sequence[AnyRow]) -> list[AnyRow]:
         """Those of a line's heads that this node may fire now."""
@@ -240,7 +173,7 @@ class Heads:
             else:
                 self._leave_to_peers(line)
                 self._peers_heads.append(row)
-                place.narrow(kept=1)
+                place.keep_for_peers(1)
                 if place.room <= 0:
                     break
         # Otherwise another look would find the same triggers, until a peer has taken them.
@@ -264,10 +197,6 @@ class Heads:
         """Only this node knows of the room that its own firing has left in a line."""
         if line in self._sources.lines.freed:
             self.tx.wake_at(LOOK_AT_LINES)
-
-    def _peer_can_run(self, row: AnyRow, place: Place) -> bool:
-        """A node on standby does not count where it would hold others up, unless in order."""
-        return bool(self.peers.able_to_run(row, on_standby=place.is_ordered or not place.is_shared))
 
     def _lock(self, heads: list[AnyRow]) -> list[AnyRow]:
         """Lock as many heads as the node can take, and put the released ones in their lanes."""

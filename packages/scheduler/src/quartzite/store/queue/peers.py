@@ -7,9 +7,11 @@ from functools import cached_property
 from sqlalchemy import func, select
 
 from quartzite.jobs.manifests import Manifests, serves
+from quartzite.rules import parse_rate
 from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.rows import job_of
 from quartzite.store.db.transaction import Transaction
+from quartzite.store.queue.admission import Place
 from quartzite.store.queue.due import execution_group_of
 from quartzite.store.queue.manifests import read_manifests
 from quartzite.store.queue.sources import Jobs
@@ -24,7 +26,7 @@ class Peers:
         nodes = read_manifests(self._tx)
         return {node: each for node, each in nodes.items() if node != self._node}
 
-    def able_to_run(self, row: AnyRow, *, on_standby: bool) -> Manifests:
+    def _able_to_run(self, row: AnyRow, *, on_standby: bool) -> Manifests:
         limit = self._tx.settings.limits.limit_for(execution_group_of(self._tx, row))
         if limit is not None and (limit.limit, limit.scope) == (0, "cluster"):
             return {}
@@ -36,21 +38,42 @@ class Peers:
             if serves(each, code, row.py_queue) and (on_standby or each is None or not each.standby)
         }
 
-    def idle_workers(self, row: AnyRow) -> int:
+    def can_take(self, row: AnyRow, place: Place) -> bool:
+        """A node on standby does not count where it would hold others up, unless in order."""
+        return bool(self._able_to_run(row, on_standby=place.is_ordered or not place.is_shared))
+
+    def places_kept(self, place: Place, first: AnyRow) -> int:
+        """One for each worker that could start a peer's trigger, or else one so that none starves.
+
+        A peer that runs a job of the group will free a place itself, except under a rate. Keeping
+        the only start of a rate would stop all others, so that is done in every other window.
+        """
+        if idle := self._idle_workers(first):
+            return idle
+        if not (place.limit and place.limit.rate):
+            return 0 if self._have_a_place(first) else 1
+        if (rate := parse_rate(place.limit.rate)).starts == 1:
+            windows = self._tx.now // rate.window
+            if windows % 2:
+                return 0
+            place.opens = (windows + 1) * rate.window
+        return 1
+
+    def _idle_workers(self, row: AnyRow) -> int:
         """Those that could start this trigger's job now, within their own node's limit."""
         group, idle = execution_group_of(self._tx, row), 0
         limit = self._tx.settings.limits.limit_for(group)
         per_node = limit.limit if limit and limit.scope == "node" else None
-        for node, each in self.able_to_run(row, on_standby=False).items():
+        for node, each in self._able_to_run(row, on_standby=False).items():
             firings = self._firings[node]
             free = each.workers - firings.total() if each is not None else 0
             idle += max(0, free if per_node is None else min(free, per_node - firings[group]))
         return idle
 
-    def have_a_place(self, row: AnyRow) -> bool:
+    def _have_a_place(self, row: AnyRow) -> bool:
         """One of those that could run this trigger has a firing in its group."""
         group = execution_group_of(self._tx, row)
-        return any(self._firings[node][group] for node in self.able_to_run(row, on_standby=False))
+        return any(self._firings[node][group] for node in self._able_to_run(row, on_standby=False))
 
     @cached_property
     def _firings(self) -> Mapping[str, Counter[str | None]]:

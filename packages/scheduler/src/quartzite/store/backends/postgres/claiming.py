@@ -65,8 +65,7 @@ def _heads(query: HeadQuery) -> AnySelect:
 
 
 def _read_heads(tx: Transaction, query: HeadQuery, wanted: Sequence[Wanted]) -> list[AnyRow]:
-    columns = zip(_arrays(query), zip(*wanted, strict=True), strict=False)
-    values = {field: array_literal(column) for field, column in columns}
+    values = {x: array_literal([getattr(each, x) for each in wanted]) for x in _arrays(query)}
     return list(tx.rows(_heads(query), parameters=values | {"node": query.where.node}))
 
 
