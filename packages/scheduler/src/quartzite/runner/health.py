@@ -18,6 +18,7 @@ from quartzite.model.health import (
     Requirements,
 )
 from quartzite.model.keys import Key, choose, display_name, suggest
+from quartzite.model.records import NodeInfo
 from quartzite.model.settings import Duration, Settings, positive_duration
 from quartzite.rules import describe_duration
 from quartzite.rules.text import counted
@@ -92,15 +93,17 @@ class HealthChecker:
         return Health(checks)
 
     def _ask_store(
-        self, overdue: Duration | None, first: Callable[[Transaction], Iterable[HealthCheck]]
+        self,
+        overdue: Duration | None,
+        first: Callable[[Transaction, Sequence[NodeInfo]], Iterable[HealthCheck]],
     ) -> tuple[HealthCheck, ...]:
         late = None if overdue is None else positive_duration(overdue, "overdue")
         required = self._requirements()
 
-        def work(tx: Transaction) -> tuple[HealthCheck, ...]:
-            oldest = listings.oldest_due(tx)
-            return (
-                *first(tx),
+        def work(tx: Transaction) -> tuple[list[NodeInfo], tuple[HealthCheck, ...]]:
+            oldest, nodes = listings.oldest_due(tx), listings.nodes(tx, tx.settings)
+            return nodes, (
+                *first(tx, nodes),
                 HealthCheck("store", "healthy", "answers"),
                 *([] if late is None else [_check_backlog(tx.now, oldest, late)]),
                 *_check_stuck(tx),
@@ -108,14 +111,13 @@ class HealthChecker:
             )
 
         try:
-            checks = self._transactions.read(work, by_index=True)
-            return (*checks, *self._check_manifests())
+            nodes, checks = self._transactions.read(work, by_index=True)
+            return (*checks, *self._check_manifests(nodes))
         except QuartziteError as error:
             return (HealthCheck("store", "unhealthy", str(error)),)
 
-    def _check_manifests(self) -> Iterator[HealthCheck]:
+    def _check_manifests(self, nodes: Sequence[NodeInfo]) -> Iterator[HealthCheck]:
         """Only manifests can tell, and the tables of Quartz.NET or an earlier release lack them."""
-        nodes = self._transactions.read(partial(listings.nodes, settings=self._settings))
         living = {node.id: str(node.version) for node in nodes if node.state != "failed"}
         if not living or not all(version.startswith("py-") for version in living.values()):
             return
@@ -188,8 +190,9 @@ def _check_members(tx: Transaction, node: str | None) -> Iterator[HealthCheck]:
         )
 
 
-def _check_cluster(tx: Transaction, node: str | None) -> Iterator[HealthCheck]:
-    settings, everyone = tx.settings, listings.nodes(tx, tx.settings)
+def _check_cluster(
+    tx: Transaction, everyone: Sequence[NodeInfo], node: str | None
+) -> Iterator[HealthCheck]:
     nodes = [each for each in everyone if node in (None, each.id)]
     living = [each for each in nodes if each.state != "failed"]
     if node is None and not everyone and sign_of_dotnet(tx, every_job=False):
@@ -198,7 +201,7 @@ def _check_cluster(tx: Transaction, node: str | None) -> Iterator[HealthCheck]:
         return
     if not living:
         who = "no node is" if node is None else f"the node {node} is not"
-        yield HealthCheck("scheduler", "unhealthy", f"{who} running as {settings.name!r}")
+        yield HealthCheck("scheduler", "unhealthy", f"{who} running as {tx.settings.name!r}")
         return
     yield HealthCheck("scheduler", "healthy", f"running on {', '.join(each.id for each in living)}")
     if late := [f"{each.id} ({_ago(each.silent_for)})" for each in nodes if each.state != "alive"]:
@@ -206,12 +209,11 @@ def _check_cluster(tx: Transaction, node: str | None) -> Iterator[HealthCheck]:
     else:
         yield HealthCheck("check-in", "healthy", "none is overdue")
     if node is None:
-        yield from _check_takeovers(tx)
+        yield from _check_takeovers(tx, everyone)
 
 
-def _check_takeovers(tx: Transaction) -> Iterator[HealthCheck]:
+def _check_takeovers(tx: Transaction, nodes: Sequence[NodeInfo]) -> Iterator[HealthCheck]:
     """A live node has had a second check-in window in which to take these over."""
-    nodes = listings.nodes(tx, tx.settings)
     window = timedelta(seconds=tx.settings.check_in_window)
     late = [
         f"{each.id} ({_ago(each.silent_for)})"
