@@ -57,6 +57,30 @@ def test_an_apply_cut_off_at_any_statement_is_finished_by_the_next(dialect, pape
     assert survivors >= 5
 
 
+@pytest.mark.parametrize(
+    ("dialect", "may_read", "wait"),
+    [("sqlserver", True, "9"), ("oracle", True, "9"), ("oracle", False, "0")],
+)
+def test_a_connection_is_closed_as_it_was_opened(dialect, paper, may_read, wait):
+    """Closing it may hand it back to a pool."""
+    server, closed = paper(one_column_short(dialect)), set()
+    if not may_read:
+        server.fail(r"v\$parameter", paper.error("ORA-00942"))
+
+    @sa.event.listens_for(server.engine, "connect")
+    def set_up(driver, _):
+        driver.call_timeout, driver.settings["ddl_lock_timeout"] = 77, wait
+
+    @sa.event.listens_for(server.engine, "close")
+    def note(driver, _):
+        closed.add((driver.autocommit, driver.call_timeout, driver.settings["ddl_lock_timeout"]))
+
+    assert core.apply(server.engine, QUARTZ).applied
+    with core.migration_lock(server.engine):
+        pass
+    assert closed == {(False, 77, wait)}
+
+
 def test_a_patch_makes_the_assert_pass_and_does_nothing_the_second_time(dialect, paper):
     server = paper("3.0")
     patch = core.patch(server.engine, QUARTZ, prune=True)

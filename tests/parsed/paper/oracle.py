@@ -160,6 +160,10 @@ class Server(PaperServer):
             return one_row(connection.settings.get("NLS_SORT", "BINARY"))
         elif order := re.fullmatch(r"ALTER SESSION SET NLS_SORT = '(\w+)'", sql):
             connection.settings["NLS_SORT"] = order[1]
+        elif "v$parameter" in sql:
+            return one_row(connection.settings.get("ddl_lock_timeout", "0"))
+        elif wait := re.fullmatch(r"ALTER SESSION SET ddl_lock_timeout = (\d+)", sql):
+            connection.settings["ddl_lock_timeout"] = wait[1]
         elif guarded := re.search(r"(SELECT COUNT\(\*\)) INTO due (.*);", sql):
             with self.mutex:
                 if connection.run(_translate(" ".join(guarded.groups())))[1] != [(0,)]:

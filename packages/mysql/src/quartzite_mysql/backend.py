@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 
 from quartzite_core.database.connections import execute, rolled_back
+from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.backend import Backend, DdlErrorKind, Lock
 from quartzite_core.model.changes import Change, Step
 from quartzite_core.model.shapes import Catalog, Expression, Model
@@ -68,16 +69,13 @@ class MySqlBackend(Backend):
         *,
         joined: bool,
     ) -> None:
-        with rolled_back(connection):
+        with rolled_back(connection), SessionSettings(connection) as session:
             before = execute(connection, "SELECT @@lock_wait_timeout").scalar_one()
             # The setting is in whole seconds. Its default is a day on MariaDB and a year on MySQL.
-            execute(connection, f"SET lock_wait_timeout = {math.ceil(options.table_wait)}")
-            try:
-                for statement in step.statements:
-                    execute(connection, statement)
-            finally:
-                if not connection.invalidated:
-                    execute(connection, f"SET lock_wait_timeout = {before:d}")
+            setting = "SET lock_wait_timeout = {:d}"
+            session.execute(setting.format(math.ceil(options.table_wait)), setting.format(before))
+            for statement in step.statements:
+                execute(connection, statement)
 
     def classify(self, error: sa.exc.DBAPIError) -> DdlErrorKind:
         return _ERROR_KINDS.get(errors.number(error), DdlErrorKind.OTHER)

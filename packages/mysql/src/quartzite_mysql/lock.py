@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 import sqlalchemy as sa
 
 from quartzite_core.database.connections import execute, unpooled_connection
+from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.backend import Lock
 from quartzite_core.errors import ApplyError
 from quartzite_mysql.renderer import renderer
@@ -49,10 +50,10 @@ class NamedLock(Lock):
 
 @contextmanager
 def named_lock(engine: sa.Engine, name: str) -> Iterator[Lock]:
-    with unpooled_connection(engine) as connection:
+    with unpooled_connection(engine) as connection, SessionSettings(connection) as session:
         before = execute(connection, "SELECT @@autocommit, @@wait_timeout").one()
         # The connection is idle for as long as the longest change takes.
-        execute(connection, _SETTINGS.format(1, _MAX_IDLE_SECONDS))
+        session.execute(_SETTINGS.format(1, _MAX_IDLE_SECONDS), _SETTINGS.format(*before))
         lock = NamedLock(connection, name)
         try:
             yield lock
@@ -60,4 +61,3 @@ def named_lock(engine: sa.Engine, name: str) -> Iterator[Lock]:
             # Closing the connection would release the lock too, but only after we have returned.
             with suppress(sa.exc.DBAPIError, sa.exc.PendingRollbackError):
                 execute(connection, f"SELECT RELEASE_LOCK({lock.name})")
-                execute(connection, _SETTINGS.format(*before))  # It may go back to another pool.

@@ -18,6 +18,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.driver_fallbacks import search_then_lock
 from quartzite_core.dialect.runtime import (
     AnySelect,
@@ -133,18 +134,11 @@ class MySqlRuntime(Runtime):
                 connection.exec_driver_sql("START TRANSACTION")
                 yield
             return
-        change, restore = _settings(options, mariadb)
-        try:
-            with connection.begin():
-                connection.exec_driver_sql(change)
-                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-                connection.exec_driver_sql("START TRANSACTION")
-                yield
-        finally:
-            # An error here must not look like a failed commit. The pool discards a lost connection.
-            if not connection.invalidated:
-                with suppress(sa.exc.DBAPIError):
-                    connection.exec_driver_sql(restore)
+        with SessionSettings(connection) as session, connection.begin():
+            session.execute(*_settings(options, mariadb))
+            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            connection.exec_driver_sql("START TRANSACTION")
+            yield
 
     def database_identity(self, connection: sa.Connection) -> str | None:
         name: str | None = connection.exec_driver_sql("SELECT DATABASE()").scalar_one()

@@ -2,11 +2,12 @@
 
 import math
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import sqlalchemy as sa
 
 from quartzite_core.database.connections import execute, unpooled_connection
+from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.database.url_options import keywords_of, read_options
 from quartzite_core.dialect.backend import Backend, DdlErrorKind, Lock
 from quartzite_core.errors import ConfigurationError
@@ -23,6 +24,8 @@ from quartzite_oracle.sessions import describe_holders
 CONNECT_TIMEOUT_SECONDS = 10
 #: Adding a column changes only the dictionary, so any time beyond this is spent waiting.
 _ADD_COLUMN_SECONDS = 5
+_GET_DDL_WAIT = "SELECT value FROM v$parameter WHERE name = 'ddl_lock_timeout'"
+_SET_DDL_WAIT = "ALTER SESSION SET ddl_lock_timeout = {:d}"
 
 _BUSY = {
     CALL_TIMEOUT,
@@ -99,17 +102,15 @@ class OracleBackend(Backend):
         *,
         joined: bool,
     ) -> None:
-        # Few roles may read DDL_LOCK_TIMEOUT in order to restore it, so it is set on a separate
-        # session that ends with the step.
+        # Few roles may read DDL_LOCK_TIMEOUT, so it is not set on the caller's session.
         seconds = math.ceil(options.table_wait)
-        with unpooled_connection(connection.engine) as ddl_connection:
-            execute(ddl_connection, f"ALTER SESSION SET ddl_lock_timeout = {seconds}")
-            driver: Any = ddl_connection.connection.driver_connection
+        with unpooled_connection(connection.engine) as own, SessionSettings(own) as session:
+            session.execute(*map(_SET_DDL_WAIT.format, (seconds, _ddl_wait(own))))
             # Adding a column may wait for open transactions regardless of that setting.
             is_quick = isinstance(change, c.AddColumn)
-            driver.call_timeout = (seconds + _ADD_COLUMN_SECONDS) * 1000 if is_quick else 0
+            session.set("call_timeout", (seconds + _ADD_COLUMN_SECONDS) * 1000 if is_quick else 0)
             for statement in step.statements:
-                execute(ddl_connection, statement)
+                execute(own, statement)
 
     def classify(self, error: sa.exc.DBAPIError) -> DdlErrorKind:
         code = error_code(error)
@@ -127,6 +128,16 @@ class OracleBackend(Backend):
             "l.type = 'TM' AND l.id1 IN (SELECT o.object_id FROM all_objects o "
             f"WHERE o.owner = {renderer.owner(table.schema)} AND o.object_name IN ({names}))",
         )
+
+
+def _ddl_wait(connection: sa.Connection) -> int:
+    """Return the session's DDL_LOCK_TIMEOUT, or Oracle's default if the role may not read it."""
+    try:
+        return int(execute(connection, _GET_DDL_WAIT).scalar() or 0)
+    except sa.exc.DBAPIError as error:
+        if error.connection_invalidated:
+            raise
+        return 0
 
 
 def _require_oracledb(driver: str) -> None:

@@ -1,15 +1,15 @@
 """Oracle at run time: rows locked as they are fetched, call timeouts and error codes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
 from quartzite_core.database.connections import execute
+from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.driver_fallbacks import (
     cancel_in_background,
     insert_unless_duplicate,
@@ -59,21 +59,21 @@ _UTC = "SYS_EXTRACT_UTC(SYSTIMESTAMP)"
 class OracleRuntime(Runtime):
     @contextmanager
     def transaction(self, connection: sa.Connection, options: TransactionOptions) -> Iterator[None]:
-        with _SessionSettings(connection) as session:
+        with SessionSettings(connection) as session:
             session.set("autocommit", False)
             session.set("call_timeout", math.ceil((options.timeout or 0) * 1000))
             with connection.begin():
                 # This applies to this transaction only, and overrides the session's isolation
                 # level.
                 execute(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-                session.sort_by_bytes()
+                _sort_by_bytes(connection, session)
                 yield
 
     @contextmanager
     def statement_timeout(self, connection: sa.Connection, timeout: float) -> Iterator[None]:
-        with _SessionSettings(connection) as session:
+        with SessionSettings(connection) as session:
             session.set("call_timeout", math.ceil(timeout * 1000))
-            session.sort_by_bytes()
+            _sort_by_bytes(connection, session)
             yield
 
     def database_identity(self, connection: sa.Connection) -> str | None:
@@ -162,42 +162,15 @@ class OracleRuntime(Runtime):
         )
 
 
-class _SessionSettings(ExitStack):
-    """Changes a session's settings, and restores them on exit."""
+def _sort_by_bytes(connection: sa.Connection, session: SessionSettings) -> None:
+    """Set NLS_SORT to BINARY.
 
-    def __init__(self, connection: sa.Connection) -> None:
-        super().__init__()
-        self._connection = connection
-        self._driver: Any = connection.connection.driver_connection
-
-    def set(self, setting: str, value: object) -> None:
-        previous = getattr(self._driver, setting)
-        setattr(self._driver, setting, value)
-        self.callback(self._restore, partial(setattr, self._driver, setting, previous))
-
-    def sort_by_bytes(self) -> None:
-        """Set NLS_SORT to BINARY.
-
-        A linguistic order differs from that of `>`, so paging along an index would skip names. With
-        NLS_COMP, a case-insensitive order would also let one name match another's row.
-        """
-        previous = execute(self._connection, _GET_SORT_ORDER).scalar_one()
-        if previous != "BINARY":
-            execute(self._connection, _SET_SORT_ORDER.format("BINARY"))
-            self.callback(self._restore, partial(self._send, _SET_SORT_ORDER.format(previous)))
-
-    def _send(self, sql: str) -> None:
-        """Run SQL on the driver directly, because SQLAlchemy would begin another transaction."""
-        with closing(self._connection.connection.cursor()) as cursor:
-            cursor.execute(sql)
-
-    def _restore(self, restore: Callable[[], None]) -> None:
-        """Restore a setting. The work has ended, so a failure only discards the connection."""
-        if not self._connection.invalidated:
-            try:
-                restore()
-            except self._connection.dialect.loaded_dbapi.Error:
-                self._connection.invalidate()
+    A linguistic order differs from that of `>`, so paging along an index would skip names. With
+    NLS_COMP, a case-insensitive order would also let one name match another's row.
+    """
+    previous = execute(connection, _GET_SORT_ORDER).scalar_one()
+    if previous != "BINARY":
+        session.execute(_SET_SORT_ORDER.format("BINARY"), _SET_SORT_ORDER.format(previous))
 
 
 def _lock_against_delete(connection: sa.Connection, query: AnySelect) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from quartzite_core.database.connections import execute, unpooled_connection
+from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.backend import Lock
 from quartzite_core.options import DEFAULT_LOCK_NAME
 from quartzite_postgres.sessions import describe_sessions
@@ -94,13 +95,11 @@ def advisory_lock(bind: sa.Engine | sa.Connection, name: str, *, joined: bool) -
         if not driver.autocommit:
             yield TransactionLock(bind, lock_key(name))
             return
-    with unpooled_connection(bind.engine) as connection:
-        driver = connection.connection.dbapi_connection
-        before, driver.autocommit = driver.autocommit, True
+    with unpooled_connection(bind.engine) as connection, SessionSettings(connection) as session:
+        session.set("autocommit", True)
         try:
             yield OwnTransactionLock(connection, lock_key(name))
         finally:
             # Closing the connection would release the lock too, but only after we have returned.
             with suppress(sa.exc.DBAPIError, sa.exc.PendingRollbackError):
                 execute(connection, "ROLLBACK")
-                driver.autocommit = before  # The connection may go back to a driver's pool.

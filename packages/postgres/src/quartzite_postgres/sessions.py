@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from quartzite_core.database.connections import execute, rolled_back
+from quartzite_core.database.session_settings import SessionSettings
 
 #: libpq's PQTRANS_INTRANS.
 _IN_TRANSACTION = 2
@@ -31,15 +32,10 @@ def has_unseen_transaction(connection: sa.Connection) -> bool:
 @contextmanager
 def autocommit(connection: sa.Connection) -> Iterator[None]:
     """Turn on the driver's autocommit on an idle connection, so that we send BEGIN ourselves."""
-    driver: Any = connection.connection.dbapi_connection
-    before = driver.autocommit
-    driver.autocommit = True
-    try:
+    with SessionSettings(connection) as session:
+        session.set("autocommit", True)
         with rolled_back(connection):
             yield
-    finally:
-        if not connection.invalidated:
-            driver.autocommit = before
 
 
 @contextmanager

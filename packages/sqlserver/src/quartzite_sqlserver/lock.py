@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 
 from quartzite_core.database.connections import unpooled_connection
+from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.backend import Lock
 from quartzite_core.errors import ApplyError
 from quartzite_sqlserver.driver import autocommits, require_pyodbc, run_batch
@@ -75,9 +76,8 @@ def application_lock(bind: sa.Engine | sa.Connection, name: str, *, joined: bool
     if joined and isinstance(bind, sa.Connection) and not autocommits(bind):
         yield ApplicationLock(bind, name, "Transaction")
         return
-    with unpooled_connection(bind.engine) as connection:
-        driver: Any = connection.connection.dbapi_connection
-        driver.autocommit = True
+    with unpooled_connection(bind.engine) as connection, SessionSettings(connection) as session:
+        session.set("autocommit", True)
         lock = ApplicationLock(connection, name, "Session")
         try:
             yield lock
