@@ -61,6 +61,29 @@ def test_what_a_caller_wrote_through_the_driver_is_left_for_it_to_commit(postgre
     assert postgres.rows("SELECT id FROM notes") == [(1,)]
 
 
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+@pytest.mark.parametrize("autocommit", [False, True])
+def test_a_connection_keeps_the_mode_that_a_listener_gave_it(postgres_cluster, driver, autocommit):
+    url = postgres_cluster.database.engine.url.set(drivername=f"postgresql+{driver}")
+    engine = sa.create_engine(url, pool_size=1, max_overflow=0)
+
+    @sa.event.listens_for(engine, "connect")
+    def set_mode(driver_connection, _):
+        driver_connection.cursor().execute("SET default_transaction_isolation = serializable")
+        driver_connection.commit()
+        driver_connection.autocommit = autocommit
+
+    def mode(connection):
+        level = connection.exec_driver_sql("SHOW transaction_isolation").scalar_one()
+        return connection.connection.driver_connection.autocommit, level
+
+    with postgres_cluster.node(SqlStore(engine)).transaction() as ours:
+        assert mode(ours) == (False, "read committed")
+    with engine.connect() as theirs:
+        assert mode(theirs) == (autocommit, "serializable")
+    engine.dispose()
+
+
 def test_a_node_that_would_look_in_another_schema_is_refused(engine):
     sa.event.listen(engine, "begin", lambda on: on.exec_driver_sql("SET LOCAL search_path = app"))
     with pytest.raises(ConfigurationError, match="Pass schema='app'"):

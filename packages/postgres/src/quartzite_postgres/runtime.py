@@ -27,6 +27,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, insert
 from sqlalchemy.exc import DBAPIError
 
 from quartzite_core.database.connections import is_borrowed
+from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.runtime import ErrorKind, Runtime, Subscription, TransactionOptions
 from quartzite_postgres import owners
 from quartzite_postgres.sessions import has_unseen_transaction
@@ -69,6 +70,8 @@ _NOTIFY = text("SELECT pg_notify(:channel, :payload)")
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+#: Each driver's number for that isolation level.
+_READ_COMMITTED = {"psycopg": 2, "psycopg2": 1}
 _SESSION = "quartzite.session"
 _ASSUME_ALIVE_SECONDS = 1.0
 """Seconds after its last use for which a connection is taken to be alive."""
@@ -133,6 +136,21 @@ def _insert_if_absent(table: Table) -> Executable:
     return statement.returning(literal_column("1", BigInteger))
 
 
+@contextmanager
+def _read_committed(connection: Connection) -> Iterator[None]:
+    """SQLAlchemy's option ends by setting the engine's level, not the one that the connection had.
+
+    That may come from a listener, from `connect_args` or from the driver's pool.
+    """
+    with SessionSettings(connection) as session:
+        if (level := _READ_COMMITTED.get(connection.dialect.driver)) is None:
+            connection.execution_options(isolation_level="READ COMMITTED")
+        else:
+            session.set("autocommit", False)
+            session.set("isolation_level", level)
+        yield
+
+
 def _is_direct(raw: Any) -> bool:
     """Whether there is no pooler. A pooler reports a made-up process id to its clients."""
     raw.commit()  # A rollback would undo what the engine's listeners have set.
@@ -188,8 +206,7 @@ class PostgresRuntime(Runtime):
         )
         mark = options.owner and owners.marking(options.owner, local=local)
         if session is None:
-            connection.execution_options(isolation_level="READ COMMITTED")
-            with connection.begin():
+            with _read_committed(connection), connection.begin():
                 _select(connection, settings, mark)
                 yield False
             return
