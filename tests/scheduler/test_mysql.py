@@ -67,6 +67,16 @@ def test_the_sessions_settings_change_nothing(cluster, engine_with, setting):
     run_a_little_of_everything(cluster, SqlStore(engine_with(setting)))
 
 
+@pytest.mark.parametrize(("on_conflict", "status"), [("keep", "kept"), ("replace", "replaced")])
+def test_a_taken_key_leaves_the_callers_last_insert_id(cluster, on_conflict, status):
+    job = cluster.node().job(lambda: None, name="job").using(key="once", on_conflict=on_conflict)
+    with cluster.database.engine.begin() as connection:
+        connection.exec_driver_sql("DO LAST_INSERT_ID(77)")
+        statuses = [job.using(connection=connection).enqueue().status for _ in range(2)]
+        assert connection.scalar(sa.func.last_insert_id()) == 77
+    assert statuses == ["created", status]
+
+
 def test_the_tables_may_be_in_another_database(cluster, mysql_family_server):
     with mysql_family_server.database() as other:
         store = SqlStore(cluster.database.url, schema=other.engine.url.database, prefix="q_")

@@ -33,8 +33,10 @@ from quartzite_mysql import _compat, errors
 _MAX_WAIT_SECONDS = 2_147_483
 _SETTINGS = "quartzite.settings"
 _FORCE_KEY = "FORCE INDEX (PRIMARY)"
-#: The last-insert ids by which `_insert_if_absent` reports which key it conflicted with.
-_PRIMARY_KEY_CONFLICT, _OTHER_KEY_CONFLICT = 2**62, 2**62 + 1
+#: The bits of the last-insert id by which `_insert_if_absent` reports which key it conflicted with.
+#: The lower bits keep the id that the session had.
+_PRIMARY_KEY_CONFLICT, _OTHER_KEY_CONFLICT = 2**62, 2**61
+_FORMER_ID = _OTHER_KEY_CONFLICT - 1
 
 
 def _values(options: TransactionOptions, mariadb: bool, idle: str) -> dict[str, float]:
@@ -103,10 +105,11 @@ def _insert_if_absent(table: sa.Table) -> Insert:
     first = next(iter(table.primary_key))
     statement = insert(table)
     same_key = sa.and_(*(column == statement.inserted[column.key] for column in table.primary_key))
-    report = sa.func.if_(
-        same_key,
-        *(sa.literal_column(str(id_)) for id_ in (_PRIMARY_KEY_CONFLICT, _OTHER_KEY_CONFLICT)),
+    reports = (
+        sa.literal_column(f"(LAST_INSERT_ID() & {_FORMER_ID}) | {bit}")
+        for bit in (_PRIMARY_KEY_CONFLICT, _OTHER_KEY_CONFLICT)
     )
+    report = sa.func.if_(same_key, *reports)
     unchanged = sa.func.if_(sa.func.last_insert_id(report), first, first)
     return statement.on_duplicate_key_update({first.key: unchanged})
 
@@ -222,10 +225,12 @@ class MySqlRuntime(Runtime):
         self, connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]
     ) -> bool:
         reported = connection.execute(_insert_if_absent(table), row).lastrowid
-        if reported == _OTHER_KEY_CONFLICT:
+        if reported > _FORMER_ID and _SETTINGS not in connection.info:
+            connection.exec_driver_sql(f"DO LAST_INSERT_ID({reported & _FORMER_ID})")
+        if reported & _OTHER_KEY_CONFLICT:
             # The conflict is in a unique index that the user added. A plain insert raises it.
             connection.execute(table.insert(), row)
-        return reported != _PRIMARY_KEY_CONFLICT
+        return not reported & _PRIMARY_KEY_CONFLICT
 
 
 runtime = MySqlRuntime()
