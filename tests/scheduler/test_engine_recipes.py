@@ -41,7 +41,16 @@ def test_a_node_keeps_the_settings_that_a_listener_has_not_committed(postgres, e
         job.enqueue()
         gate.arrival()
         gate.open()
+    with scheduler.transaction() as connection:
+        assert connection.exec_driver_sql("SHOW search_path").scalar_one() == "app"
     assert schemas_with(postgres, "qrtz_triggers") == [("app",)]
+
+
+def test_a_listener_may_run_sql_on_each_new_connection_object(cluster):
+    engine = cluster.database.engine.execution_options()
+    sa.event.listen(engine, "engine_connect", lambda on: on.scalar(sa.select(1)))
+    cluster.node(SqlStore(engine)).job(lambda: None, name="job").enqueue()
+    assert len(cluster.rows("triggers")) == 1
 
 
 def test_a_callers_connection_keeps_them_too(postgres, engine, notes):

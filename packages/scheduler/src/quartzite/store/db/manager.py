@@ -306,6 +306,7 @@ class TransactionManager:
                 watchdog, reusable = None, False
                 try:
                     watchdog = self._watch(connection)
+                    connection.commit()  # An engine_connect listener may have begun a transaction.
                     with store.runtime.transaction(connection, options) as commits_at_once:
                         committing = bool(commits_at_once)
                         done = self._work(

@@ -139,10 +139,11 @@ class Store(Installation):
         connection = self.engine.connect()
         try:
             connection.execute(select(1))
-            connection.rollback()
+            connection.commit()  # A rollback would undo what the engine's listeners have set.
         except DBAPIError:
             connection.close()  # It died in the pool, which has now dropped its idle ones too.
-            return self.engine.connect()
+            connection = self.engine.connect()
+            connection.commit()
         return connection
 
     def check_reaches(self, connection: Connection) -> None:
