@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
+from psycopg import ClientCursor
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from quartzite import (
@@ -184,6 +185,18 @@ def test_a_callers_connection_is_left_as_it_was(postgres_cluster, driver, caplog
     on_a_connection(database.url, driver, work)
     assert len(postgres_cluster.rows("triggers")) == 5
     assert [each for each in caplog.records if each.levelno >= logging.WARNING] == []
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"prepare_threshold": None}, {"cursor_factory": ClientCursor}]
+)
+def test_nothing_is_prepared_for_a_caller_who_prepares_nothing(postgres_cluster, arguments):
+    engine = sa.create_engine(postgres_cluster.database.url, connect_args=arguments)
+    job = postgres_cluster.node().job(lambda: None, name="job")
+    with engine.begin() as connection:
+        job.using(connection=connection).enqueue()
+        assert connection.exec_driver_sql("SELECT name FROM pg_prepared_statements").all() == []
+    engine.dispose()
 
 
 def test_a_caller_who_listens_hears_of_the_statement(postgres_cluster):

@@ -69,12 +69,14 @@ def _pipelined(
         info[_CURSOR] = psycopg.RawCursor(raw)
     # Only the middle one has a cursor of its own, which holds its values and its rows.
     cursors, first_error = (info[_CURSOR], psycopg.RawCursor(raw), info[_CURSOR]), None
+    # A client-side cursor prepares nothing, which is one way to work behind a pooler.
+    prepare = not isinstance(raw.cursor(), psycopg.ClientCursor)
     # If an error left the pipeline, it would log those of the statements that are under way.
     with suppress(psycopg.errors.PipelineAborted), raw.pipeline():
         try:
             for cursor, (sql, values) in zip(cursors, statements, strict=True):
                 # The connection's `prepare_threshold` of None overrules this.
-                cursor.execute(sql, values, prepare=True)
+                cursor.execute(sql, values, prepare=prepare)
             if meanwhile is not None:
                 meanwhile()
         except Exception as error:
