@@ -132,6 +132,13 @@ def test_a_creator_with_one_connection_is_refused_and_that_is_left_alone(server,
         assert database.rows("SELECT id FROM notes") == [(1,)]
 
 
+def test_our_pools_keep_no_connection_of_another_engines_pool(sqlite):
+    engine = sa.create_engine(sqlite.url, creator=sqlite.engine.raw_connection)
+    with SqlStore(engine).side_engine.connect():
+        assert sqlite.engine.pool.checkedout() == 1
+    assert sqlite.engine.pool.checkedout() == 0
+
+
 def test_a_static_pool_on_a_server_is_not_told_to_use_a_file():
     with pytest.raises(ConfigurationError, match="Leave poolclass out"):
         SqlStore(sa.create_engine("postgresql+psycopg://", poolclass=sa.StaticPool))

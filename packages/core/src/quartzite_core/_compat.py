@@ -49,8 +49,9 @@ def is_borrowed(driver_connection: Any) -> bool:
 
 
 def closing_returns(driver_connection: Any) -> bool:
-    """Whether closing it hands it back to its driver's pool. If not, that pool loses a place."""
-    return bool(getattr(getattr(driver_connection, "_pool", None), "close_returns", False))
+    """Whether closing it hands it back to its pool. One with `putconn` may need that call."""
+    pool = getattr(driver_connection, "_pool", None)
+    return pool is not None and getattr(pool, "close_returns", not hasattr(pool, "putconn"))
 
 
 def statement_cache(size: int) -> MutableMapping[Any, Any]:
