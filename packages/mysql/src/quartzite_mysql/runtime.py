@@ -106,7 +106,7 @@ def _insert_if_absent(table: sa.Table) -> Insert:
     statement = insert(table)
     same_key = sa.and_(*(column == statement.inserted[column.key] for column in table.primary_key))
     reports = (
-        sa.literal_column(f"(LAST_INSERT_ID() & {_FORMER_ID}) | {bit}")
+        sa.literal_column(f"(LAST_INSERT_ID() & {_FORMER_ID}) | {bit}", sa.BigInteger)
         for bit in (_PRIMARY_KEY_CONFLICT, _OTHER_KEY_CONFLICT)
     )
     report = sa.func.if_(same_key, *reports)
