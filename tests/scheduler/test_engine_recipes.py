@@ -53,6 +53,17 @@ def test_a_listener_may_run_sql_on_each_new_connection_object(cluster):
     assert len(cluster.rows("triggers")) == 1
 
 
+@pytest.mark.parametrize("server", ["sqlite", "postgres", "mariadb"], indirect=True)
+def test_an_autocommitting_caller_may_have_the_pools_last_connection(cluster):
+    engine = sa.create_engine(cluster.database.url, pool_size=1, max_overflow=0, pool_timeout=0)
+    job = cluster.node(SqlStore(engine)).job(lambda: None, name="job")
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        job.using(connection=connection).enqueue()
+        job.using(connection=connection).enqueue_many([{}] * 2)
+        assert len(cluster.rows("triggers")) == 3
+    engine.dispose()
+
+
 def test_a_callers_connection_keeps_them_too(postgres, engine, notes):
     sa.event.listen(engine, "connect", set_search_path)
     with engine.connect() as connection:

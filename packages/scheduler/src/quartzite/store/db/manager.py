@@ -25,6 +25,7 @@ from quartzite.store.db.driver_errors import scrub
 from quartzite.store.db.store import Store
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.db.turns import Turns
+from quartzite_core.database.connections import has_set_up_listener
 from quartzite_core.database.engines import describe_error
 from quartzite_core.dialect.runtime import ErrorKind, TransactionOptions
 from quartzite_core.errors import ConfigurationError
@@ -93,6 +94,10 @@ class TransactionManager:
         return replace(self, timeout=min(self.timeout or _BRIEF_TIMEOUT, _BRIEF_TIMEOUT))
 
     @cached_property
+    def _beside_caller(self) -> "TransactionManager":
+        return replace(self, engine=self.store.side_engine, connection_cache=None)
+
+    @cached_property
     def _needs(self) -> Parts:
         return self.parts | {"history"} if self.history else self.parts
 
@@ -135,16 +140,20 @@ class TransactionManager:
                 "nothing would run the job. Give the scheduler a store in a file or a server. For "
                 "process=True, make that store from a URL, or pass process_factory=."
             )
+        own = self
         if connection is not None:
             self.store.check_reaches(connection)
             with _untranslated(connection), self._passing_errors_on(connection):
                 self.store.ensure_schema(needs=self._needs, connection=connection, write=True)
                 if self.store.runtime.join_transaction(connection):
                     return self._joined(work, connection, single_statement)
-        if not self.write_check.passed:
-            self._check_may_write()
+            # It autocommits, so the work needs another connection, and it may be its pool's last.
+            if connection.engine.pool is self.engine.pool and not has_set_up_listener(self.engine):
+                own = self._beside_caller
+        if not own.write_check.passed:
+            own._check_may_write()
         self.store.ensure_schema(needs=self._needs, write=True)
-        return self._attempts(work, self._write_options[single_statement, idempotent])
+        return own._attempts(work, self._write_options[single_statement, idempotent])
 
     def write_if_ready(self, work: Work[Returned]) -> Returned | None:
         """Write a single statement, if nothing else has to be waited for, not even a connection.

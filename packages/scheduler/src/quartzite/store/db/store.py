@@ -131,7 +131,7 @@ class Store(Installation):
 
     @cached_property
     def side_engine(self) -> Engine:
-        """For reads beside a caller's transaction, which may have its pool's last connection."""
+        """For work beside a caller's connection, which may be its pool's last."""
         return self.engine_on(self.pools.named("side"))
 
     def live_connection(self) -> Connection:
