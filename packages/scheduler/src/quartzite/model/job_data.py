@@ -155,11 +155,11 @@ def superseding(
     return encode_data(data_or_nothing(new) | {SUPERSEDED: by_id})
 
 
-def superseded_ids(stored: bytes | None) -> list[str]:
-    """The ids of the jobs that still ran when their trigger was replaced."""
+def superseded_ids(stored: bytes | None) -> dict[str, str | None]:
+    """The firings that still ran when their trigger was replaced, and their jobs' own ids."""
     earlier = _value_of(stored, SUPERSEDED)
-    texts = map(str, earlier.values()) if isinstance(earlier, dict) else ()
-    return [*filter(None, (result_id(text.encode("utf-8", "backslashreplace")) for text in texts))]
+    runs = earlier.items() if isinstance(earlier, dict) else ()
+    return {id_: result_id(str(text).encode("utf-8", "backslashreplace")) for id_, text in runs}
 
 
 def has_mark(stored: bytes | None, mark: str) -> bool:

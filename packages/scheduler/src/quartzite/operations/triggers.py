@@ -46,7 +46,6 @@ from quartzite.store.db.rows import job_of, key_of, lock_if_stored, stored_trigg
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries import browsing, listings, overview
 from quartzite.store.queue.jobs import find_job
-from quartzite.store.queue.key_order import hand_on_keys
 from quartzite.store.queue.removal import remove_triggers
 from quartzite_core.errors import ConfigurationError
 
@@ -96,8 +95,7 @@ def check_backfill(
 
 
 def _remove(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
-    remove_triggers(tx, rows)
-    hand_on_keys(tx, {key_of(row): row.job_data for row in rows})
+    remove_triggers(tx, rows, all_runs=True)
     return [key_of(row) for row in rows]
 
 

@@ -6,10 +6,9 @@ from quartzite.model.codes import Ending
 from quartzite.store.db.batches import ENTRY
 from quartzite.store.db.rows import key_of
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.key_order import hand_on_keys
 from quartzite.store.queue.locating import locate
 from quartzite.store.queue.outcomes import CANCELLED
-from quartzite.store.queue.removal import retire
+from quartzite.store.queue.removal import hand_on_keys, retire
 from quartzite.store.queue.settlement import Settlement
 from quartzite_core.dialect.runtime import RowLock
 

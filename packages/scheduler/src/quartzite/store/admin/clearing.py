@@ -17,7 +17,7 @@ _JOBS_AT_ONCE = 100
 def some_triggers(tx: Transaction, equal: Mapping[str, str]) -> int:
     table = tx.tables.triggers
     rows = tx.rows(select(table).where(tx.where(table, **equal)), RowLock.UPDATE, most=BATCH)
-    remove_triggers(tx, rows)
+    remove_triggers(tx, rows, all_runs=True)
     return len(rows)
 
 

@@ -32,6 +32,7 @@ from quartzite.store.db.rows import (
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.calendars import require_calendar
 from quartzite.store.queue.lines import in_line, leaving_columns, loses_place
+from quartzite.store.queue.outcomes import PASSED_OVER
 from quartzite.store.queue.parking import is_parked
 from quartzite.store.queue.pauses import NO_PAUSE, is_paused, paused_groups
 from quartzite.store.queue.removal import release, remove_triggers
@@ -122,5 +123,5 @@ def reset(tx: Transaction, locked: Iterable[AnyRow]) -> list[Key]:
             tx.wake_at(row.next_fire_time)
     changes.write()
     orphans = [row for row in rows if row.continues_trigger_name is not None]
-    remove_triggers(tx, release(tx, orphans))
+    remove_triggers(tx, release(tx, orphans), PASSED_OVER)
     return [key_of(row) for row in rows]

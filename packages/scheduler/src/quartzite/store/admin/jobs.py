@@ -79,7 +79,7 @@ def add_job(tx: Transaction, row: Mapping[str, Any], *, replace: bool) -> None:
 def remove_job(tx: Transaction, key: Key) -> bool:
     if find_job(tx, key) is None:
         return False
-    remove_triggers(tx, triggers_of(tx, key))
+    remove_triggers(tx, triggers_of(tx, key), all_runs=True)
     jobs = tx.tables.job_details
     tx.change(jobs.delete().where(tx.where(jobs, **job_columns(key))))
     return True

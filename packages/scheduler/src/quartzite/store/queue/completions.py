@@ -23,7 +23,7 @@ from quartzite.store.queue.failures import FailedRun
 from quartzite.store.queue.history import MisfireLog, already_recorded, record_runs, run_rows
 from quartzite.store.queue.hung import keep_rows
 from quartzite.store.queue.jobs import triggers_of
-from quartzite.store.queue.key_order import hand_on_keys, reserved_keys, with_firings
+from quartzite.store.queue.key_order import reserved_keys, with_firings
 from quartzite.store.queue.late_results import reclaim
 from quartzite.store.queue.lines import back_in_line, goes_first, in_line
 from quartzite.store.queue.outcomes import Ended
@@ -31,7 +31,7 @@ from quartzite.store.queue.overlaps import skip_overlapped
 from quartzite.store.queue.pauses import is_paused
 from quartzite.store.queue.rates import take_back_starts
 from quartzite.store.queue.recovery import lock_or_pass_over, unblock
-from quartzite.store.queue.removal import delete_triggers, fail, remove_triggers
+from quartzite.store.queue.removal import delete_triggers, fail, hand_on_keys, remove_triggers
 from quartzite.store.queue.reruns import Reruns, data_of_run, kept_trigger, note_displaced
 from quartzite.store.queue.retries import Retries
 from quartzite.store.queue.settlement import Settlement
@@ -321,14 +321,19 @@ class _Completion:
             return
         # Continuations are settled by now, or have moved to a recovery trigger.
         delete_triggers(self.tx, finished, durable=all(firing.claimed.durable for firing in done))
+        # These are read before any key is handed on, and a kept run's key is a newcomer's.
+        asked = [each.claimed for each in done if each.unschedule == "trigger"]
+        rows = lock_triggers(self.tx, (each.trigger for each in asked))
+        unscheduled = {
+            each.trigger: row
+            for each in asked
+            if (row := rows.get(each.trigger)) and not kept_trigger(row, each.id)
+        }
+        remove_triggers(self.tx, [*unscheduled.values()])
         hand_on_keys(self.tx, freed)
         for firing in done:
             if firing.unschedule == "job":
-                remove_triggers(self.tx, triggers_of(self.tx, firing.claimed.job))
-            elif firing.unschedule == "trigger":
-                for row in lock_triggers(self.tx, [firing.claimed.trigger]).values():
-                    if not kept_trigger(row, firing.claimed.id):  # Otherwise it is a newcomer's.
-                        remove_triggers(self.tx, [row])
+                remove_triggers(self.tx, triggers_of(self.tx, firing.claimed.job), all_runs=True)
 
     def _record(
         self,

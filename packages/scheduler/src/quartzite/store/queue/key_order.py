@@ -22,16 +22,11 @@ from quartzite.rules import clip
 from quartzite.store.db.batches import TRIGGER, AnyRow
 from quartzite.store.db.rows import (
     TriggerChanges,
-    key_columns,
     key_of,
     lock_triggers,
-    schedule_table,
     stored_triggers,
-    values_of,
 )
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue import outcomes, parents
-from quartzite.store.queue.removal import awaited, continuations_of, delete_triggers
 
 
 def followed(data: Mapping[str, Any]) -> list[Key]:
@@ -174,23 +169,6 @@ def take_turns(tx: Transaction, new: Sequence[tuple[Key, dict[str, Any]]]) -> No
     changes.write()
 
 
-def hand_on_keys(tx: Transaction, deleted: Mapping[Key, bytes | None]) -> None:
-    """Rename a waiting stand-in to the key that has come free, so that a newcomer meets it.
-
-    Each key comes with its last holder's data. A running stand-in cannot be renamed, so a finished
-    trigger reserves the key until that run ends, and passes its mark on to a newcomer.
-    """
-    for key, holder in deleted.items():
-        stand_ins = lock_stand_ins(tx, key, holder)
-        keys = set(map(key_of, stand_ins))
-        if waiting := [row for row in stand_ins if row.next_fire_time]:
-            heir = sorted(waiting, key=lambda row: row.next_fire_time)[-1]
-            _rename(tx, heir, key, following(heir.job_data, keys - {key_of(heir)}))
-        elif running := with_firings(tx, keys):
-            row = next(row for row in stand_ins if key_of(row) in running)
-            _copy(tx, row, key, following(None, [stem_of(key), *keys]))
-
-
 def _has_left(row: AnyRow, key: Key) -> bool:
     return job_data.data_or_nothing(row.job_data).get(job_data.STANDS_FOR) == json.dumps(key)
 
@@ -200,24 +178,3 @@ def _stands_in(row: AnyRow, key: Key) -> bool:
         return True
     other = key_of(row)
     return has_suffix(other) and stem_of(other) == (f"{key.name}~", key.group)
-
-
-def _copy(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
-    tx.insert(tx.tables.triggers, [values_of(row) | key_columns(key) | {"job_data": data}])
-    if (table := schedule_table(tx, row.trigger_type)) is not None:
-        schedules = tx.fetch(table, TRIGGER, [key_of(row)], lock=tx.lock_to_see_commits)
-        tx.insert(table, [values_of(each) | key_columns(key) for each in schedules])
-
-
-def _rename(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
-    _copy(tx, row, key, data)
-    changes = TriggerChanges(tx)
-    for child in continuations_of(tx, awaited([row])):
-        changes.set(
-            key_of(child), continues_trigger_name=key.name, continues_trigger_group=key.group
-        )
-    changes.write()
-    if job_data.is_counted(row.job_data):
-        parents.move(tx, parents.pending_rows(tx, [key_of(row)]), key)
-    outcomes.follow(tx, {key: data})
-    delete_triggers(tx, [row], durable=True)

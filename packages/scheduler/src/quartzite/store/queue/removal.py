@@ -1,4 +1,4 @@
-"""Removing triggers, and settling the continuations that wait on a trigger."""
+"""Removing triggers, handing on their keys, and settling the continuations that wait on them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -20,19 +20,24 @@ from quartzite.store.db.rows import (
     condition_of,
     job_columns,
     job_of,
+    key_columns,
     key_of,
     lock_triggers,
     moment,
     parent_of,
+    schedule_table,
+    values_of,
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes
 from quartzite.store.queue.kept_parents import KeptRuns, continuations_for, fan_in_rows_for
+from quartzite.store.queue.key_order import following, lock_stand_ins, stem_of, with_firings
 from quartzite.store.queue.lines import NO_LINE
 from quartzite.store.queue.outcomes import CANCELLED, PASSED_OVER, Ended
-from quartzite.store.queue.parents import end_rows, pending_rows
+from quartzite.store.queue.parents import end_rows, move, pending_rows
 from quartzite.store.queue.pauses import is_paused, paused_groups
 from quartzite_core.dialect.runtime import RowLock
+from quartzite_core.util.iterables import group_by
 
 # Nodes of release 1 go by the second column.
 DISOWNED_COLUMNS = {"state": DISOWNED, "requests_recovery": False}
@@ -42,61 +47,66 @@ def awaited(rows: Iterable[AnyRow]) -> list[Key]:
     return [key_of(row) for row in rows if job_data.has_mark(row.job_data, job_data.AWAITED)]
 
 
-def remove_triggers(tx: Transaction, rows: Sequence[AnyRow], ended: Ended = CANCELLED) -> None:
-    """Remove locked triggers. What still waits on them is orphaned."""
-    _note_removal(tx, rows, disown_firings(tx, [key_of(row) for row in rows]), ended)
-    _end_parents(tx, pending_rows(tx, _counted(rows)), ended)
-    delete_triggers(tx, rows)
-    remove_expired(tx, orphan(tx, continuations_of(tx, awaited(rows))))
+def remove_triggers(
+    tx: Transaction, rows: Sequence[AnyRow], ended: Ended = CANCELLED, *, all_runs: bool = False
+) -> None:
+    """Remove locked triggers, and hand on their keys. What still waits on them is orphaned.
 
-
-def remove_expired(tx: Transaction, rows: Sequence[AnyRow]) -> list[AnyRow]:
-    """Remove locked continuations that are past their end, and return those deleted.
-
-    They never fired, so a firing under one's key is an earlier job's, and goes on.
+    The run of a job that had the key earlier goes on, unless the caller means `all_runs`.
     """
-    deleted = []
+    deleted = _remove(tx, rows, ended, all_runs=all_runs)
+    hand_on_keys(tx, {key_of(row): row.job_data for row in deleted})
+
+
+def _remove(
+    tx: Transaction, rows: Sequence[AnyRow], ended: Ended, *, all_runs: bool = False
+) -> list[AnyRow]:
+    """Returns those deleted, which include orphans that are past their end."""
+    deleted: list[AnyRow] = []
     while rows:
-        _note_removal(tx, rows, set(), PASSED_OVER)
-        _end_parents(tx, fan_in_rows_for(tx, {}, pending_rows(tx, _counted(rows))), PASSED_OVER)
-        deleted += retire(tx, rows)
-        rows = orphan(tx, continuations_for(tx, {}, continuations_of(tx, awaited(rows))))
+        spared = {} if all_runs else {key_of(x): job_data.superseded_ids(x.job_data) for x in rows}
+        running = disown_firings(tx, [*map(key_of, rows)], set[str]().union(*spared.values()))
+        _note_removal(tx, rows, running, ended)
+        counted = pending_rows(tx, {key_of(x) for x in rows if job_data.is_counted(x.job_data)})
+        counted = counted if all_runs else fan_in_rows_for(tx, {}, counted)
+        end_rows(tx, counted, dict.fromkeys(map(key_of, counted), (ended.ending, None)))
+        delete_triggers(tx, alone := [row for row in rows if not spared.get(key_of(row))])
+        deleted += alone + retire(tx, [row for row in rows if spared.get(key_of(row))])
+        children = continuations_of(tx, awaited(rows))
+        rows = orphan(tx, children if all_runs else continuations_for(tx, {}, children))
+        ended, all_runs = PASSED_OVER, False
     return deleted
 
 
-def _counted(rows: Iterable[AnyRow]) -> set[Key]:
-    return {key_of(row) for row in rows if job_data.is_counted(row.job_data)}
-
-
-def _end_parents(tx: Transaction, pending: Sequence[AnyRow], ended: Ended) -> None:
-    end_rows(tx, pending, dict.fromkeys(map(key_of, pending), (ended.ending, None)))
-
-
-def _note_removal(tx: Transaction, rows: Sequence[AnyRow], running: set[Key], ended: Ended) -> None:
+def _note_removal(
+    tx: Transaction, rows: Sequence[AnyRow], running: Mapping[Key, list[AnyRow]], ended: Ended
+) -> None:
     """A trigger that had finished has its result already, unless its one run was passed over."""
     cut_short, maybe_known, plain = dict[str, Ended](), dict[str, Ended](), list[str]()
     for row in rows:
-        key = key_of(row)
-        is_unfinished = row.trigger_state != COMPLETE or key in running
+        key, earlier = key_of(row), job_data.superseded_ids(row.job_data)
+        runs = {each.entry_id for each in running.get(key, ())}
+        is_due = row.trigger_state != COMPLETE
         if id_ := job_data.result_id(row.job_data):
-            if is_unfinished:
+            if is_due or runs - earlier.keys():
                 cut_short[id_] = ended
             else:
                 maybe_known[id_] = PASSED_OVER
-        elif is_unfinished and (is_chosen(key) or row.prev_fire_time):
+        elif (is_due or runs) and (is_chosen(key) or row.prev_fire_time):
             plain.append(key_id(key))
-        if key in running:
-            maybe_known |= dict.fromkeys(job_data.superseded_ids(row.job_data), CANCELLED)
+        maybe_known |= dict.fromkeys(filter(None, map(earlier.get, runs)), CANCELLED)
     if plain and tx.store.is_writable("additions"):  # An earlier run must not pass for its end.
         cut_short |= dict.fromkeys(outcomes.how_ended(tx, plain), ended)
     outcomes.record(tx, cut_short)
     outcomes.record(tx, maybe_known, unless_known=True)
 
 
-def disown_firings(tx: Transaction, keys: Collection[Key]) -> set[Key]:
+def disown_firings(
+    tx: Transaction, keys: Collection[Key], spared: Collection[str] = ()
+) -> Mapping[Key, list[AnyRow]]:
     """Let the triggers' firings run on, for the limits, but have nothing follow from them.
 
-    Returns the keys that had one which still mattered.
+    Returns those that still mattered. Those with the `spared` ids are left alone.
     """
     fired, columns = tx.tables.fired_triggers, (*ENTRY, *TRIGGER, "state")
     if tx.lock_to_see_commits:  # A lock by trigger would cover the gaps where claims insert.
@@ -104,8 +114,9 @@ def disown_firings(tx: Transaction, keys: Collection[Key]) -> set[Key]:
         running = tx.fetch(fired, ENTRY, ids, columns, RowLock.UPDATE)
     else:
         running = tx.fetch(fired, TRIGGER, keys, columns, RowLock.UPDATE)
+    running = [row for row in running if row.entry_id not in spared]
     tx.update(fired, ENTRY, [{"entry_id": row.entry_id, **DISOWNED_COLUMNS} for row in running])
-    return {key_of(row) for row in running if row.state != DISOWNED}
+    return group_by((row for row in running if row.state != DISOWNED), key_of)
 
 
 def delete_triggers(tx: Transaction, rows: Sequence[AnyRow], *, durable: bool = False) -> None:
@@ -132,6 +143,44 @@ def retire(tx: Transaction, rows: Sequence[AnyRow]) -> list[AnyRow]:
     deleted = [row for row in rows if key_of(row) not in busy]
     delete_triggers(tx, deleted)
     return deleted
+
+
+def hand_on_keys(tx: Transaction, deleted: Mapping[Key, bytes | None]) -> None:
+    """Rename a waiting stand-in to the key that has come free, so that a newcomer meets it.
+
+    Each key comes with its last holder's data. A running stand-in cannot be renamed, so a finished
+    trigger reserves the key until that run ends, and passes its mark on to a newcomer.
+    """
+    for key, holder in deleted.items():
+        stand_ins = lock_stand_ins(tx, key, holder)
+        keys = set(map(key_of, stand_ins))
+        if waiting := [row for row in stand_ins if row.next_fire_time]:
+            heir = sorted(waiting, key=lambda row: row.next_fire_time)[-1]
+            _rename(tx, heir, key, following(heir.job_data, keys - {key_of(heir)}))
+        elif running := with_firings(tx, keys):
+            row = next(row for row in stand_ins if key_of(row) in running)
+            _copy(tx, row, key, following(None, [stem_of(key), *keys]))
+
+
+def _copy(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
+    tx.insert(tx.tables.triggers, [values_of(row) | key_columns(key) | {"job_data": data}])
+    if (table := schedule_table(tx, row.trigger_type)) is not None:
+        schedules = tx.fetch(table, TRIGGER, [key_of(row)], lock=tx.lock_to_see_commits)
+        tx.insert(table, [values_of(each) | key_columns(key) for each in schedules])
+
+
+def _rename(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
+    _copy(tx, row, key, data)
+    changes = TriggerChanges(tx)
+    for child in continuations_of(tx, awaited([row])):
+        changes.set(
+            key_of(child), continues_trigger_name=key.name, continues_trigger_group=key.group
+        )
+    changes.write()
+    if job_data.is_counted(row.job_data):
+        move(tx, pending_rows(tx, [key_of(row)]), key)
+    outcomes.follow(tx, {key: data})
+    delete_triggers(tx, [row], durable=True)
 
 
 def drop_unused_jobs(tx: Transaction, keys: Collection[Key]) -> None:
@@ -178,7 +227,7 @@ def settle(
         for row in waiting
         if not condition_of(row) & endings[parent_of(row)] and parent_of(row) not in runs_again
     ]
-    expired = remove_expired(tx, release(tx, matching))
+    expired = _remove(tx, release(tx, matching), PASSED_OVER)
     discarded: dict[Key, AnyRow] = {}
     while found:
         keys = _descendants(tx, awaited(found))

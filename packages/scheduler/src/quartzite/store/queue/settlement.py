@@ -12,9 +12,8 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import failures, outcomes, parents
 from quartzite.store.queue.failures import FailedRun
 from quartzite.store.queue.kept_parents import KeptRuns, fan_in_rows_for
-from quartzite.store.queue.key_order import hand_on_keys
 from quartzite.store.queue.outcomes import DISCARDED, Ended, id_of
-from quartzite.store.queue.removal import retire, settle
+from quartzite.store.queue.removal import hand_on_keys, retire, settle
 
 _IN_THE_HISTORY = (Ending.SUCCESS, Ending.FAILURE)
 

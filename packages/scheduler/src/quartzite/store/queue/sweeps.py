@@ -9,7 +9,7 @@ from quartzite.model.keys import FAN_IN_GROUP, Key
 from quartzite.store.db.batches import TRIGGER
 from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers, parent_of
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.key_order import hand_on_keys, with_firings
+from quartzite.store.queue.key_order import with_firings
 from quartzite.store.queue.outcomes import PASSED_OVER
 from quartzite.store.queue.parking import is_parked, not_parked
 from quartzite.store.queue.recovery import unblock
@@ -58,7 +58,6 @@ def free(tx: Transaction, keys: Collection[Key]) -> None:
         if row.trigger_state == codes.COMPLETE and not _stays(row.trigger_state, row.job_data)
     ]
     remove_triggers(tx, [*expired, *finished], PASSED_OVER)
-    hand_on_keys(tx, {key_of(row): row.job_data for row in finished})
 
 
 def _stays(state: str, data: bytes | None) -> bool:

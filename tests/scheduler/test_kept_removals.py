@@ -1,0 +1,100 @@
+"""A kept job outlives its newcomer's removal, and answers to the key that it is left with."""
+
+from functools import partial
+
+import pytest
+
+from quartzite import Every, JobContext, Key
+from quartzite.store.queue import sweeps
+from tests.scheduler.support import at, eventually
+from tests.scheduler.test_kept_parents import Children
+from tests.scheduler.test_kept_runs import RETRY, Keyed, fail
+from tests.support.variants import first_on_every_engine
+
+KEY = Key("k")
+
+
+def expire_orphan(cluster, scheduler, keyed, how):
+    """Have a newcomer lose its parent, and pass its end."""
+    other = keyed.job.using(key="other", delay=60).enqueue("other")
+    when = "success" if how == "reset" else "any"
+    keyed.enqueue("new", on_conflict="replace" if "new" in keyed.receipts else "keep",
+                  after=other, when=when, end=at(seconds=6))  # fmt: skip
+    if how == "swept":
+        cluster.clock.jump(7)
+        for table in ("simple_triggers", "triggers"):
+            cluster.delete(table, trigger_name="other")
+        scheduler._transactions.write(partial(sweeps.free, keys=[KEY]))
+    else:
+        cluster.clock.jump(7)
+        scheduler.triggers.remove(other)
+        assert scheduler.triggers.reset(KEY) == (how == "reset")
+
+
+@pytest.mark.parametrize("how", ["reset", "swept"])
+def test_a_kept_run_outlives_an_expired_orphan(cluster, scheduler, clock, how):
+    def step():
+        expire_orphan(cluster, scheduler, keyed, how)
+        fail()
+
+    keyed, children = Keyed(scheduler, step), Children(scheduler)
+    children.add("old", old := keyed.enqueue("old", retry=RETRY))
+    with scheduler:
+        clock.advance(30)
+    assert scheduler.results.get(old).value == "old"
+    assert scheduler.results.get(keyed.receipts["new"]).status == "skipped"
+    children.saw(old="success")
+    assert cluster.rows("triggers") == []
+
+
+@first_on_every_engine(["how"], reset=["reset"], swept=["swept"], released=["released"])
+def test_an_expired_orphan_gives_the_key_back(cluster, scheduler, clock, how):
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(fail, delay=60)())
+    old = keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance()
+        expire_orphan(cluster, scheduler, keyed, how)
+        assert keyed.enqueue("third", on_conflict="keep").id == old.id
+
+
+def test_a_kept_run_outlives_a_newcomer_that_unschedules_itself(cluster, scheduler, clock, gate):
+    @scheduler.job(keep_result=True)
+    def job(context: JobContext, name):
+        if name == "new":
+            context.unschedule()
+        elif not context.attempt:
+            gate.wait()
+            fail()
+        return name
+
+    children = Children(scheduler)
+    children.add("old", old := job.using(key="k", retry=RETRY).enqueue("old"))
+    with scheduler:
+        gate.arrival()
+        options = {"arguments": {"name": "new"}, "on_conflict": "keep", "start": at(seconds=1)}
+        new = scheduler.schedule(job, Every(5), name="k", **options)
+        clock.jump(1)
+        eventually(lambda: scheduler.history.runs())
+        gate.open()
+        clock.advance(30)
+    assert [scheduler.results.get(each).value for each in (old, new)] == ["old", "new"]
+    assert len(scheduler.history.runs(job=job)) == 3
+    children.saw(old="success")
+    assert cluster.rows("triggers") == []
+
+
+def test_a_newcomer_does_not_unschedule_the_job_that_gets_its_key(scheduler, clock):
+    @scheduler.job(keep_result=True)
+    def job(context: JobContext, name):
+        if name == "new":
+            context.unschedule()
+        elif not context.attempt:
+            keyed.enqueue("new")
+            fail()
+        return name
+
+    keyed = job.using(key="k", on_conflict="keep", retry=RETRY)
+    old = keyed.enqueue("old")
+    with scheduler:
+        clock.advance(30)
+    assert scheduler.results.get(old).value == "old"
