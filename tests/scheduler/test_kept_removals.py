@@ -9,7 +9,7 @@ from quartzite.store.queue import sweeps
 from tests.scheduler.support import at, eventually
 from tests.scheduler.test_kept_parents import Children
 from tests.scheduler.test_kept_runs import RETRY, Keyed, fail
-from tests.support.variants import first_on_every_engine
+from tests.support.variants import first_on_every_engine, on_one_engine
 
 KEY = Key("k")
 
@@ -98,3 +98,62 @@ def test_a_newcomer_does_not_unschedule_the_job_that_gets_its_key(scheduler, clo
     with scheduler:
         clock.advance(30)
     assert scheduler.results.get(old).value == "old"
+
+
+class Reserved:
+    """In its first retry, under a stand-in, a job cancels its newcomer, takes a step and fails."""
+
+    def __init__(self, scheduler, step, keep_result):
+        self.attempts, self.answers = [], []
+
+        @scheduler.job(keep_result=keep_result)
+        def job(context: JobContext):
+            self.attempts.append(context.attempt)
+            if not context.attempt:
+                keyed.using(delay=60).enqueue()
+            elif context.attempt == 1:
+                self.answers += [scheduler.cancel(KEY), step()]
+            if context.attempt < 2:
+                fail()
+
+        keyed = job.using(key="k", on_conflict="keep", retry=RETRY)
+        keyed.enqueue()
+
+
+@first_on_every_engine(
+    ["how", "keep_result"],
+    cancel=("cancel", True),
+    plain=("cancel", False),
+    remove=("remove", True),
+)
+def test_a_reserved_key_stops_its_job(cluster, scheduler, clock, how, keep_result):
+    stop = scheduler.cancel if how == "cancel" else scheduler.triggers.remove
+    job = Reserved(scheduler, partial(stop, KEY), keep_result)
+    with scheduler:
+        clock.advance(100)
+    assert (job.answers, job.attempts) == ([1, 1], [0, 1])
+    assert cluster.rows("triggers") == []
+
+
+def test_a_reserved_key_pauses_its_job(scheduler, clock):
+    def step():
+        verbs = ("pause", "resume", "pause", "pause")
+        return [getattr(scheduler.triggers, verb)(KEY) for verb in verbs]
+
+    job = Reserved(scheduler, step, keep_result=True)
+    with scheduler:
+        clock.advance(50)
+        assert (job.answers, job.attempts) == ([1, [1, 1, 1, 0]], [0, 1])
+        assert scheduler.triggers.resume(KEY) == 1
+        clock.advance()
+    assert job.attempts == [0, 1, 2]
+
+
+@on_one_engine
+@pytest.mark.parametrize("keep_result", [False, True])
+def test_children_of_a_reserved_key_wait_for_its_job(scheduler, clock, keep_result):
+    children = Children(scheduler)
+    Reserved(scheduler, lambda: children.add("key", KEY), keep_result)
+    with scheduler:
+        clock.advance(100)
+    children.saw(key="success")

@@ -46,6 +46,7 @@ from quartzite.store.db.rows import job_of, key_of, lock_if_stored, stored_trigg
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries import browsing, listings, overview
 from quartzite.store.queue.jobs import find_job
+from quartzite.store.queue.key_order import reserved_for
 from quartzite.store.queue.removal import remove_triggers
 from quartzite_core.errors import ConfigurationError
 
@@ -95,7 +96,9 @@ def check_backfill(
 
 
 def _remove(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
-    remove_triggers(tx, rows, all_runs=True)
+    stand_ins = filter(None, (reserved_for(tx, row) for row in rows))
+    meant = {key_of(row): row for row in (*rows, *stand_ins)}
+    remove_triggers(tx, [*meant.values()], all_runs=True)
     return [key_of(row) for row in rows]
 
 

@@ -34,7 +34,7 @@ from quartzite.rules import to_ticks
 from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, AnySelect
 from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.key_order import lock_stand_ins
+from quartzite.store.queue.key_order import reserved_for, stand_ins_of
 from quartzite.store.queue.lines import LOOK_AT_LINES, RANKS_PER_PRIORITY, in_line
 from quartzite.store.queue.parking import is_parked
 from quartzite.store.queue.pauses import (
@@ -117,7 +117,7 @@ def pause_triggers(
         elif is_paused(row):
             if groups is not None and (second := _second_record(row, pause, groups)):
                 changes.set(key, **pause_columns(tx, "triggers", second))
-        elif state == AWAITING or key in running:
+        elif state == AWAITING or key in running or reserved_for(tx, row):
             changes.set(key, **record)
     paused = [key_of(row) for row in rows if changes.of(key_of(row))]
     changes.write()
@@ -161,7 +161,7 @@ def _with_recoveries(tx: Transaction, rows: Sequence[AnyRow]) -> list[AnyRow]:
     others = lock_triggers(tx, recoveries)
     for row in rows:
         # A job's or a group's triggers are read without their data, and include their stand-ins.
-        stand_ins = lock_stand_ins(tx, key_of(row), getattr(row, "job_data", None))
+        stand_ins = stand_ins_of(tx, key_of(row), getattr(row, "job_data", None))
         others |= {key_of(each): each for each in stand_ins}
     return [*rows, *(row for key, row in others.items() if key not in keys)]
 

@@ -36,6 +36,7 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes
 from quartzite.store.queue.calendars import require_calendar
 from quartzite.store.queue.failures import lock_kept_parent
+from quartzite.store.queue.key_order import reserved_for
 from quartzite.store.queue.locating import Unfinished, locate
 from quartzite.store.queue.pauses import (
     NO_PAUSE,
@@ -241,4 +242,6 @@ def _unfinished(tx: Transaction, keys: Iterable[Key]) -> Unfinished | None:
             return Unfinished(row, [], is_due_again=True)
         if firings := tx.fetch_committed(fired, TRIGGER, [key], ENTRY):
             return Unfinished(row, firings, is_due_again=False)
+        if stand_in := reserved_for(tx, row):
+            return _unfinished(tx, [key_of(stand_in)])
     return None

@@ -27,6 +27,7 @@ from quartzite.store.db.rows import (
     stored_triggers,
 )
 from quartzite.store.db.transaction import Transaction
+from quartzite_core.dialect.runtime import RowLock
 
 
 def followed(data: Mapping[str, Any]) -> list[Key]:
@@ -112,12 +113,27 @@ def share_key(
     return following(holder, [*earlier, stem, stand_in]), following(data, [stem, *recoveries])
 
 
-def lock_stand_ins(tx: Transaction, key: Key, holder: bytes | None) -> list[AnyRow]:
+def stand_ins_of(
+    tx: Transaction, key: Key, holder: bytes | None, *, lock: bool = True
+) -> list[AnyRow]:
     """The triggers that stand in for a key, as far as its holder's data tells."""
     if not job_data.has_mark(holder, job_data.FOLLOWS):
         return []
     earlier = _followed_if_readable(holder) - {key, stem_of(key)}
-    return [row for row in lock_triggers(tx, earlier).values() if _stands_in(row, key)]
+    rows = tx.fetch(tx.tables.triggers, TRIGGER, earlier, lock=RowLock.UPDATE if lock else None)
+    return [row for row in rows if _stands_in(row, key)]
+
+
+def reserved_for(tx: Transaction, holder: AnyRow, *, lock: bool = True) -> AnyRow | None:
+    """The stand-in that a key means, if its holder has finished and only reserves it."""
+    key = key_of(holder)
+    if holder.trigger_state != codes.COMPLETE:
+        return None
+    # A job's or a group's triggers may have been read without their data.
+    stand_ins = stand_ins_of(tx, key, getattr(holder, "job_data", None), lock=lock)
+    if not stand_ins or tx.fetch_committed(tx.tables.fired_triggers, TRIGGER, [key], TRIGGER):
+        return None
+    return max(stand_ins, key=lambda row: row.next_fire_time or 0)
 
 
 def waiting_stand_in(tx: Transaction, holder: AnyRow) -> AnyRow | None:
@@ -125,7 +141,7 @@ def waiting_stand_in(tx: Transaction, holder: AnyRow) -> AnyRow | None:
     key = key_of(holder)
     waiting = [
         row
-        for row in lock_stand_ins(tx, key, holder.job_data)
+        for row in stand_ins_of(tx, key, holder.job_data)
         if row.next_fire_time and row.trigger_group == key.group and _has_left(row, key)
     ]
     return min(waiting, key=lambda row: row.next_fire_time, default=None)

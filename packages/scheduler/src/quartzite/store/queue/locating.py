@@ -1,7 +1,6 @@
 """Finding jobs that have not ended, by their ids."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import and_, bindparam, select
@@ -12,6 +11,7 @@ from quartzite.model.keys import Key
 from quartzite.store.db.batches import TRIGGER, AnyRow, AnySelect
 from quartzite.store.db.rows import key_columns, key_of, lock_if_stored
 from quartzite.store.db.transaction import Transaction, built_once
+from quartzite.store.queue.key_order import reserved_for
 from quartzite.store.queue.outcomes import forwarded
 from quartzite.store.queue.reruns import data_of_run, kept_trigger
 from quartzite_core.util.iterables import group_by
@@ -39,9 +39,8 @@ _Rows = tuple[Mapping[Key, AnyRow], Mapping[Key, list[AnyRow]]]
 
 def locate(tx: Transaction, ids: Collection[str], *, lock: bool) -> dict[str, Unfinished]:
     """Without `lock`, each id takes a query of its own."""
-    read = partial(_locked if lock else _at_one_moment, tx)
-    found = _under(read, {id_: key_in(id_) for id_ in ids})
-    return found | _under(read, forwarded(tx, (id_ for id_ in ids if id_ not in found)))
+    found = _under(tx, {id_: key_in(id_) for id_ in ids}, lock=lock)
+    return found | _under(tx, forwarded(tx, (id_ for id_ in ids if id_ not in found)), lock=lock)
 
 
 def _locked(tx: Transaction, keys: Collection[Key]) -> _Rows:
@@ -67,8 +66,9 @@ def _at_one_moment(tx: Transaction, keys: Collection[Key]) -> _Rows:
     return {key_of(row): row for row in rows}, group_by(rows, key_of)
 
 
-def _under(read: Callable[[set[Key]], _Rows], keys: Mapping[str, Key]) -> dict[str, Unfinished]:
-    (triggers, fired), found = read(set(keys.values())), {}
+def _under(tx: Transaction, keys: Mapping[str, Key], *, lock: bool) -> dict[str, Unfinished]:
+    read = _locked if lock else _at_one_moment
+    (triggers, fired), found = read(tx, set(keys.values())), {}
     for id_, key in keys.items():
         if (row := triggers.get(key)) is None:
             continue
@@ -80,4 +80,6 @@ def _under(read: Callable[[set[Key]], _Rows], keys: Mapping[str, Key]) -> dict[s
             due &= job_data.result_id(row.job_data) == id_
         if firings or due:
             found[id_] = Unfinished(row, firings, due)
+        elif not has_token(id_) and (stand_in := reserved_for(tx, row, lock=lock)):
+            found |= _under(tx, {id_: key_of(stand_in)}, lock=lock)
     return found

@@ -31,7 +31,7 @@ from quartzite.store.db.rows import (
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes
 from quartzite.store.queue.kept_parents import KeptRuns, continuations_for, fan_in_rows_for
-from quartzite.store.queue.key_order import following, lock_stand_ins, stem_of, with_firings
+from quartzite.store.queue.key_order import following, stand_ins_of, stem_of, with_firings
 from quartzite.store.queue.lines import NO_LINE
 from quartzite.store.queue.outcomes import CANCELLED, PASSED_OVER, Ended
 from quartzite.store.queue.parents import end_rows, move, pending_rows
@@ -152,7 +152,7 @@ def hand_on_keys(tx: Transaction, deleted: Mapping[Key, bytes | None]) -> None:
     trigger reserves the key until that run ends, and passes its mark on to a newcomer.
     """
     for key, holder in deleted.items():
-        stand_ins = lock_stand_ins(tx, key, holder)
+        stand_ins = stand_ins_of(tx, key, holder)
         keys = set(map(key_of, stand_ins))
         if waiting := [row for row in stand_ins if row.next_fire_time]:
             heir = sorted(waiting, key=lambda row: row.next_fire_time)[-1]
