@@ -108,6 +108,19 @@ def test_added_after_the_parent_has_finished(scheduler, clock, step, ran):
     assert ran == ["parent", "yes"]
 
 
+@pytest.mark.parametrize("key", [None, "k"])
+def test_what_follows_a_discarded_receipt_is_discarded(scheduler, clock, step, ran, key):
+    with scheduler:
+        parent = step.enqueue("parent")
+        clock.advance()
+        alert = step.using(after=parent, when="failure", key=key).enqueue("alert")
+        step.using(key=key, delay=1).enqueue("another")
+        child = step.using(after=alert, when="any").enqueue("child")
+        assert (alert.status, child.status) == ("discarded", "discarded")
+        clock.advance(1)
+    assert ran == ["parent", "another"]
+
+
 def test_a_long_chain_in_one_transaction(scheduler, clock, step, ran):
     with scheduler:
         with scheduler.transaction() as connection:

@@ -74,6 +74,8 @@ class TriggerSpec:
     parent_due: datetime | None = None
     """When the parent was due, if known. A run since then settles a continuation that is late."""
     parent_id: str | None = None
+    parent_dropped: bool = False
+    """The parent was discarded without being stored, so its key can only be another job's."""
     parents: frozenset[Parent] | None = None
     """Those of a fan-in, until that is stored and the columns name it."""
 
@@ -195,6 +197,7 @@ def make_spec(
         pause=pause,
         parent_due=after.fire_time if isinstance(after, Enqueued) else None,
         parent_id=after.id if isinstance(after, Enqueued) else None,
+        parent_dropped=isinstance(after, Enqueued) and after[1:] == ("discarded", None),
         parents=parents,
     )
 

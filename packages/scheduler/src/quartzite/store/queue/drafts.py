@@ -185,6 +185,8 @@ def _await_parent(tx: Transaction, spec: TriggerSpec) -> Unfinished | _Ended:
     If the parent has already ended, tell how.
     """
     parent = Key(spec.columns["continues_trigger_name"], spec.columns["continues_trigger_group"])
+    if spec.parent_dropped:
+        return _Ended(0, parent)
 
     def unfinished() -> Unfinished | None:
         if spec.parent_id and has_token(spec.parent_id):  # Another job may have its key by now.

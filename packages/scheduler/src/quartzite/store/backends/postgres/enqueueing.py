@@ -92,7 +92,8 @@ class PostgresEnqueueing(Queue):
         job, spec = self._registry.by_key.get(request.job), request.spec
         if job is None or spec.columns["calendar_name"] or spec.parents is not None:
             return False
-        if spec.parent_id and has_token(spec.parent_id) and is_chosen(key_in(spec.parent_id)):
+        id_ = spec.parent_id
+        if spec.parent_dropped or (id_ and has_token(id_) and is_chosen(key_in(id_))):
             return False  # The statement goes by the parent's key, which another job may have.
         # A replacement takes over the id of a job that keeps its result.
         return not (job.keep_result and request.on_conflict == "replace")
