@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from quartzite import Every, JobContext, Key
+from quartzite import Every, JobContext, Key, Retry
 from quartzite.store.queue import sweeps
 from tests.scheduler.support import at, eventually
 from tests.scheduler.test_kept_parents import Children
@@ -157,3 +157,14 @@ def test_children_of_a_reserved_key_wait_for_its_job(scheduler, clock, keep_resu
     with scheduler:
         clock.advance(100)
     children.saw(key="success")
+
+
+def test_a_key_is_free_once_the_retried_failure_that_reserved_it_ends(cluster, scheduler, clock):
+    keyed = Keyed(scheduler, fail, lambda: scheduler.cancel(keyed.receipts["new"]))
+    keyed.enqueue("old", retry=Retry.none())
+    with scheduler:
+        clock.advance()
+        keyed.enqueue("new", delay=60)
+        scheduler.failures.retry()
+        clock.advance()
+        assert keyed.enqueue("third").status == "created"

@@ -149,9 +149,15 @@ def waiting_stand_in(tx: Transaction, holder: AnyRow) -> AnyRow | None:
 
 def reserved_keys(tx: Transaction, stand_ins: Iterable[AnyRow]) -> set[Key]:
     """The keys that these stand for, if a finished trigger holds them. See `hand_on_keys`."""
-    marked = (row for row in stand_ins if job_data.has_mark(row.job_data, job_data.STANDS_FOR))
-    keys = {key for row in marked if (key := stands_for(job_data.decode_data(row.job_data)))}
-    holders = tx.fetch(tx.tables.triggers, TRIGGER, keys, (*TRIGGER, "trigger_state"))
+    keys = set[Key | None]()
+    for row in stand_ins:
+        if job_data.has_mark(row.job_data, job_data.STANDS_FOR):
+            keys.add(stands_for(job_data.decode_data(row.job_data)))
+        elif has_suffix(key := key_of(row)):  # A retried failure.
+            keys.add(Key(key.name.rpartition("~")[0], key.group))
+    holders = tx.fetch(
+        tx.tables.triggers, TRIGGER, [*filter(None, keys)], (*TRIGGER, "trigger_state")
+    )
     return {key_of(row) for row in holders if row.trigger_state == codes.COMPLETE}
 
 
