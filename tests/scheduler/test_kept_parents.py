@@ -19,9 +19,9 @@ class Children:
         self.seen = []
         self.job = scheduler.job(lambda label: self.seen.append(label), name="child")
 
-    def add(self, name, parent):
+    def add(self, name, parent, fan_in=True):
         for when in ENDINGS:
-            for after in (parent, [parent]):
+            for after in (parent, [parent])[: 1 + fan_in]:
                 self.job.using(after=after, when=when).enqueue(f"{name} {when}")
 
     def saw(self, **endings):
@@ -371,3 +371,30 @@ def test_a_parent_that_has_gone_on_since_a_snapshot(cluster, scheduler, clock, c
         next(crashing)
         assert late.enqueue("late").status == "created"
         assert scheduler.cancel(old, connection=caller) == 1
+
+
+def test_a_late_child_may_have_the_key_of_its_failed_parent(cluster, scheduler, clock):
+    keyed, children = Keyed(scheduler, fail), Children(scheduler)
+    old = keyed.enqueue("old", retry=Retry.none())
+    with scheduler:
+        clock.advance()
+        children.add("next", keyed.enqueue("next", after=old, delay=60), fan_in=False)
+        children.add("old", old)
+        clock.advance()
+        children.saw(old="failure")
+        assert scheduler.failures.retry() == 1
+        clock.advance()
+        children.saw(old="success")
+        clock.advance(60)
+    assert children.seen == ["next success"]
+    assert cluster.rows("triggers") == []
+
+
+@on_one_engine
+def test_a_failure_under_a_stand_in_is_found_although_a_child_has_its_key(scheduler, clock):
+    keyed = Keyed(scheduler, lambda: keyed.newcomer(fail, delay=60)(), fail, fail)
+    old = keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance(30)
+    assert keyed.enqueue("next", after=old).status == "discarded"
+    assert scheduler.results.get(old).failure_id == scheduler.failures.list().items[0].id

@@ -22,7 +22,7 @@ from quartzite.rules import (
     from_ticks,
     to_ticks,
 )
-from quartzite.store.db.batches import ENTRY, PARENT, TRIGGER, AnyRow
+from quartzite.store.db.batches import ENTRY, PARENT, TRIGGER
 from quartzite.store.db.rows import (
     NO_PARENT,
     job_columns,
@@ -35,7 +35,7 @@ from quartzite.store.db.rows import (
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes
 from quartzite.store.queue.calendars import require_calendar
-from quartzite.store.queue.failures import lock_kept_parent
+from quartzite.store.queue.failures import KeptParent, lock_kept_parent
 from quartzite.store.queue.key_order import reserved_for
 from quartzite.store.queue.locating import Unfinished, locate
 from quartzite.store.queue.pauses import (
@@ -61,7 +61,7 @@ class TriggerDraft:
     schedule_columns: Mapping[str, Any]
     discarded: bool = False
     """A continuation whose parent has already ended in another way."""
-    failure: AnyRow | None = None
+    failure: KeptParent | None = None
     """The locked failure that discards it. A retry of that brings it back."""
     kept_run: str | None = None
     """The firing that it waits for, if its parent's key is a newcomer's."""
@@ -176,7 +176,7 @@ class _Ended(NamedTuple):
     """0 for a parent that was itself discarded, which no continuation can ask for."""
     key: Key
     """The parent's, as the failure has it."""
-    failure: AnyRow | None = None
+    failure: KeptParent | None = None
 
 
 def _await_parent(tx: Transaction, spec: TriggerSpec) -> Unfinished | _Ended:
@@ -203,7 +203,7 @@ def _await_parent(tx: Transaction, spec: TriggerSpec) -> Unfinished | _Ended:
             key = _key_in_failure(tx, spec.parent_id) or parent
             if kept := lock_kept_parent(tx, key, spec.parent_due, spec.parent_id):
                 ending = ending or codes.Ending.FAILURE
-                return _Ended(0 if kept.is_discarded else ending, key, kept.failure)
+                return _Ended(0 if kept.ordinal else ending, key, kept)
             job = unfinished()  # Its failure may just have been retried.
     if job is not None:
         row = job.trigger

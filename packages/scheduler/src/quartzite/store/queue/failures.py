@@ -134,11 +134,11 @@ def _row(
 
 
 def _child_row(
-    copies: _JobCopies, id_: str, ordinal: int, child: AnyRow, schedule: AnyRow | None
+    copies: _JobCopies, id_: str, ordinal: int, child: AnyRow, schedule: AnyRow | None, **more: int
 ) -> dict[str, Any]:
     document = {"trigger": _json_ready(child), "schedule": schedule and _json_ready(schedule)}
     paused = _PAUSED if is_paused(child) else None
-    return _row(copies, id_, ordinal, child, **document) | {"error_message": paused}
+    return _row(copies, id_, ordinal, child, **document, **more) | {"error_message": paused}
 
 
 def _encode(document: Mapping[str, Any]) -> bytes:
@@ -152,8 +152,8 @@ def _json_ready(row: AnyRow) -> dict[str, Any]:
 class KeptParent(NamedTuple):
     failure: AnyRow
     """The failure's first row, locked."""
-    is_discarded: bool
-    """The parent is not the trigger that failed, but one of its continuations."""
+    ordinal: int
+    """Of the parent's row. Any but the first is a continuation that the failure discarded."""
 
 
 def lock_kept_parent(
@@ -171,19 +171,29 @@ def lock_kept_parent(
         if is_sure or from_ticks(document_of(row)["trigger"]["next_fire_time"]) == due:
             first = select(table).where(tx.where(table, failure_id=row.failure_id, ordinal=0))
             for failure in tx.rows(first, RowLock.UPDATE):
-                return KeptParent(failure, bool(row.ordinal))
+                return KeptParent(failure, row.ordinal)
     return None
 
 
 def add_continuations(
-    tx: Transaction, failure: AnyRow, children: Sequence[tuple[Values, Values]]
+    tx: Transaction, parent: KeptParent, children: Sequence[tuple[Values, Values]]
 ) -> None:
-    """Keep triggers, each with its schedule's row, that came after a locked failure."""
+    """Keep triggers, each with its schedule's row, that came after a locked failure.
+
+    Each names its parent's row, since it may bring a key that the failure has already.
+    """
+    failure = parent.failure
     table, document, id_ = tx.tables.py_failures, document_of(failure), failure.failure_id
     pairs = [(as_row(trigger), as_row(schedule)) for trigger, schedule in children]
     copies = _job_copies(tx, (job_of(trigger) for trigger, _ in pairs))
     numbered = enumerate(pairs, document["continuations"] + 1)
-    tx.insert(table, [_child_row(copies, id_, ordinal, *pair) for ordinal, pair in numbered])
+    tx.insert(
+        table,
+        [
+            _child_row(copies, id_, ordinal, *pair, parent=parent.ordinal)
+            for ordinal, pair in numbered
+        ],
+    )
     document["continuations"] += len(pairs)
     first = table.update().where(tx.where(table, failure_id=id_, ordinal=0))
     tx.change(first.values(trigger_columns=_encode(document)))
@@ -256,12 +266,13 @@ def _restore(
     triggers, schedules, restored = [], [], {}
     new_keys: dict[tuple[str, Key], Key] = {}
     for place, (id_, rows) in enumerate(wanted.items(), 1 - len(wanted)):
-        keys: dict[Key, Key] = {}
+        keys: dict[Key | int, Key] = {}  # By former key, and by ordinal.
         parents = {_parent(document_of(row)["trigger"]) for row in rows[1:]}
         for row in (row for row in rows if job_of(row) in jobs):
             old, document = key_of(row), document_of(row)
-            key = keys[old] = stand_in_for(old) if old in taken or last[old] is not row else old
-            new_keys[id_, old] = key
+            key = stand_in_for(old) if old in taken or last[old] is not row else old
+            keys[row.ordinal] = key
+            new_keys[id_, old] = keys.setdefault(old, key)
             if row.ordinal:
                 columns, schedule = _continuation(document, keys), document["schedule"]
                 columns |= {} if row.error_message == _PAUSED else NO_PAUSE
@@ -350,10 +361,11 @@ def _parent(columns: Mapping[str, Any]) -> Key:
     return Key(columns["continues_trigger_name"], columns["continues_trigger_group"])
 
 
-def _continuation(document: Mapping[str, Any], keys: Mapping[Key, Key]) -> dict[str, Any]:
+def _continuation(document: Mapping[str, Any], keys: Mapping[Key | int, Key]) -> dict[str, Any]:
     columns = dict(document["trigger"])
     parent = _parent(columns)
-    columns["continues_trigger_name"], columns["continues_trigger_group"] = keys.get(parent, parent)
+    parent = keys.get(document.get("parent", parent), parent)
+    columns["continues_trigger_name"], columns["continues_trigger_group"] = parent
     return columns
 
 

@@ -251,7 +251,7 @@ def _add_failures(tx: Transaction, keys: Mapping[str, Key], ended: dict[str, End
     rows = tx.fetch(table, TRIGGER, set(keys.values()), columns)
     # One that failed under a stand-in is found by its last run, whose id the failure has.
     runs = {each.run_id for each in failed if each.result == "failed" and each.run_id}
-    runs -= {row.failure_id for row in rows}
+    runs -= {row.failure_id for row in rows if not row.ordinal}
     moved = tx.fetch(table, ("failure_id",), list(zip(runs)), columns)
     for row in (*rows, *(row for row in moved if not row.ordinal)):
         key = key_of(row)
