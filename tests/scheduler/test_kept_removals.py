@@ -100,6 +100,19 @@ def test_a_newcomer_does_not_unschedule_the_job_that_gets_its_key(scheduler, clo
     assert scheduler.results.get(old).value == "old"
 
 
+def test_a_removed_run_does_not_unschedule_the_next_job_under_its_key(scheduler, clock):
+    def step():
+        scheduler.triggers.remove(KEY)
+        keyed.enqueue("new")
+        keyed.context.unschedule()
+
+    keyed = Keyed(scheduler, step)
+    keyed.enqueue("old")
+    with scheduler:
+        clock.advance()
+    assert scheduler.results.get(keyed.receipts["new"]).value == "new"
+
+
 class Reserved:
     """In its first retry, under a stand-in, a job cancels its newcomer, takes a step and fails."""
 

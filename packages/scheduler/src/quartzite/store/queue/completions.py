@@ -109,6 +109,7 @@ class _Completion:
         self.misfires = MisfireLog(tx, options.node, options.new_id)
         self.settlement = Settlement(tx)
         self.runs_again: set[str] = set()
+        self.unscheduled: set[Key] = set()
         self.saved: dict[Key, bytes | None] = {}
 
     def run(self) -> set[str]:
@@ -179,6 +180,8 @@ class _Completion:
         if fired.state != codes.EXECUTING or (recover and not fired.requests_recovery):
             return  # It was disowned: its trigger was removed, or another run has decided.
         kept = kept_trigger(row, claimed.id)
+        if firing.unschedule == "trigger" and not kept:  # Otherwise the row is a newcomer's.
+            self.unscheduled.add(claimed.trigger)
         replaced = (
             bool(kept) or row.prev_fire_time is None or row.start_time != claimed.trigger_start
         )
@@ -321,16 +324,8 @@ class _Completion:
             return
         # Continuations are settled by now, or have moved to a recovery trigger.
         delete_triggers(self.tx, finished, durable=all(firing.claimed.durable for firing in done))
-        # These are read before any key is handed on, and a kept run's key is a newcomer's.
-        asked = [each.claimed for each in done if each.unschedule == "trigger"]
-        rows = lock_triggers(self.tx, (each.trigger for each in asked))
-        unscheduled = {
-            each.trigger: row
-            for each in asked
-            if (row := rows.get(each.trigger)) and not kept_trigger(row, each.id)
-        }
-        remove_triggers(self.tx, [*unscheduled.values()])
-        hand_on_keys(self.tx, freed)
+        remove_triggers(self.tx, [*lock_triggers(self.tx, self.unscheduled).values()])
+        hand_on_keys(self.tx, freed)  # Only now, or an heir would be unscheduled.
         for firing in done:
             if firing.unschedule == "job":
                 remove_triggers(self.tx, triggers_of(self.tx, firing.claimed.job), all_runs=True)
