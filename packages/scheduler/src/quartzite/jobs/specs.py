@@ -186,6 +186,7 @@ def make_spec(
         details["misfire"] = settings.default_misfire(resolved)
     columns = _UNSET | option_columns(details, schedule)
     check_together(columns, schedule)
+    parent = after if isinstance(after, Enqueued) else None
     return TriggerSpec(
         schedule=resolved,
         group=group,
@@ -195,9 +196,9 @@ def make_spec(
         group_template=template,
         template_defaults=defaults.fields,
         pause=pause,
-        parent_due=after.fire_time if isinstance(after, Enqueued) else None,
-        parent_id=after.id if isinstance(after, Enqueued) else None,
-        parent_dropped=isinstance(after, Enqueued) and after[1:] == ("discarded", None),
+        parent_due=parent.fire_time if parent else None,
+        parent_id=parent.id if parent else None,
+        parent_dropped=bool(parent and parent.status == "discarded" and not parent.fire_time),
         parents=parents,
     )
 
