@@ -14,6 +14,7 @@ from sqlalchemy import create_engine, func, select
 from quartzite import Every, GroupLimit, HolidayCalendar, JobContext, Retry, Snooze, SqlStore
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.clock import Clock
+from quartzite.model.lines import group_line
 from quartzite.runner import workers
 from quartzite.runner.deployment import Deployment
 from quartzite.runner.prefetch import PrefetchLimit
@@ -24,6 +25,7 @@ from quartzite.store.queue import (
     claiming,
     claims,
     floor,
+    heads,
     ready_lines,
     search_budget,
     sources,
@@ -31,6 +33,7 @@ from quartzite.store.queue import (
 )
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
+from quartzite.store.queue.lines import line_columns
 from tests.scheduler.support import PATIENCE, START, at, eventually, queue_of
 from tests.support.selection import ENGINES
 from tests.support.variants import first_on_every_engine
@@ -184,6 +187,22 @@ def test_a_line_is_handed_between_nodes_that_serve_different_queues(cluster, clo
         gate.open()
         eventually(lambda: len(gate.seen) == 5)
     assert gate.seen == [0, 1, 2, 3, 4]
+
+
+def test_a_line_keeps_its_order_if_its_node_returns_while_a_peer_empties_it(cluster, monkeypatch):
+    monkeypatch.setattr(heads, "_RELEASED_AT_ONCE", 3)
+    scheduler, peer = cluster.node(limits=ORDERED), cluster.node(limits=ORDERED, queues="other")
+    job = register([peer, scheduler], lambda tenant, n: None)
+    job.enqueue_many(calls("a", 5))
+    cluster.update("triggers", line_columns(group_line("t:a"), -10, 0), trigger_state="WAITING")
+    claimant = Claimant("peer", peer._registry.by_code, lambda: uuid.uuid4().hex)
+    queue_of(peer).claiming.next_due(claimant)
+    queue_of(peer).claiming.claim(claimant, Capacity(1))
+    assert len(in_line(cluster)) == 2
+
+    [firing] = eventually(lambda: claim_by_hand(scheduler, Capacity(1)).firings)
+
+    assert firing.arguments["n"] == 0
 
 
 def test_a_trigger_that_no_live_node_can_run_does_not_block_its_line(cluster, clock, gate):

@@ -68,6 +68,9 @@ class Candidates:
             began = time.monotonic()
             self._look_below(where, span, from_lanes)
             self.seconds_below = time.monotonic() - began
+            for row in from_lanes:
+                if not row.py_recurring and (line := self._ordered_line(row)):
+                    self.heads.note_in_lane(line, row)
             from_lines = self.heads.lock(where)
             # A run may have saved the job's data just before it let go of the job.
             jobs.read(jobs.saving, again=True)

@@ -47,6 +47,14 @@ class Heads:
         self.released: list[AnyRow] = []
         """Those that go back to their lanes."""
         self._peers_heads: list[AnyRow] = []
+        self._first_in_lanes: dict[tuple[Line, int], Turn] = {}
+        """By line and rank, the earliest one-off that the claim has found in a lane."""
+
+    def note_in_lane(self, line: Line, row: AnyRow) -> None:
+        """A line that keeps an order waits for an earlier one-off to join it, as after a release."""
+        turn = age(row)
+        key = line, turn[0]
+        self._first_in_lanes[key] = min(turn, self._first_in_lanes.get(key, turn))
 
     def lock(self, where: DueFilter) -> list[AnyRow]:
         """Those of the lines that have been counted, in the order of judging."""
@@ -154,9 +162,12 @@ class Heads:
                 self.released.append(row)
                 place.look_again = True
                 continue
-            place.ahead = min(place.ahead, turn_of(row)[0])
+            turn = turn_of(row)
+            place.ahead = min(place.ahead, turn[0])
             due = (row.next_fire_time or 0) <= self.tx.now
             if due and not fit and self._waits_for_another(line, place, row):
+                break
+            if self._first_in_lanes.get((line, row.py_rank), turn) < turn:
                 break
             if row.ours and due:
                 fit.append(row)
