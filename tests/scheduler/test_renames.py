@@ -5,6 +5,9 @@ from datetime import timedelta
 import pytest
 
 from quartzite import ConfigurationError, JobContext, JobSet, Key, Scheduler
+from quartzite.model.job_data import encode_data
+from quartzite.store.admin import renaming
+from quartzite.store.queue.jobs import find_job
 from tests.scheduler.support import START, at, eventually
 
 pytestmark = pytest.mark.slow
@@ -120,6 +123,29 @@ def test_a_job_that_runs_alone_waits_for_the_old_nodes_and_keeps_its_data(versio
     clock.advance()
     assert runs[1:] == [("new", "b"), ("new", "c")]
     assert new.jobs.get(charge).data == {"count": 3}
+
+
+@on_postgres
+def test_data_that_is_saved_while_the_old_data_moves_is_kept(cluster, version, clock, monkeypatch):
+    options = {"concurrent": False, "save_data": True, "data": {"count": 0}}
+    old, bill = version("old", **options)
+    bill.enqueue("a")
+    with old:
+        clock.advance()
+    new, charge = version("new", **options)
+    charge.using(delay="1h").enqueue("b")
+
+    def save_before_the_lock(tx, key, lock=None):
+        if lock and key == NEW:
+            cluster.update(
+                "job_details", {"job_data": encode_data({"count": 7})}, job_name=NEW.name
+            )
+        return find_job(tx, key, lock)
+
+    monkeypatch.setattr(renaming, "find_job", save_before_the_lock)
+    with new:
+        clock.advance()
+    assert new.jobs.get(charge).data == {"count": 7}
 
 
 @on_postgres
