@@ -15,7 +15,15 @@ from quartzite.store.queue import candidates, claiming, floods, floor, look_ahea
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from tests.scheduler.support import at, eventually, queue_of, ticks
-from tests.scheduler.test_lines import NO_SKIPPING, ONE, ORDERED, calls, in_line, register
+from tests.scheduler.test_lines import (
+    LOCK_FIRST_WAITING,
+    NO_SKIPPING,
+    ONE,
+    ORDERED,
+    calls,
+    in_line,
+    register,
+)
 from tests.scheduler.test_postgres_backlog import ENTRIES, rows_read
 from tests.support.selection import ENGINES
 from tests.support.variants import first_on_every_engine, on_one_engine
@@ -139,6 +147,24 @@ def test_no_part_of_a_flood_joins_its_line_ahead_of_a_locked_trigger(cluster):
         assert {row.execution_group for row in in_line(cluster)} == {"t:a"}
 
     assert [each.arguments["n"] for each in node.claim_until("b")] == ["first"]
+
+
+def test_a_flood_is_still_passed_while_its_next_trigger_is_locked(postgres_cluster, monkeypatch):
+    monkeypatch.setattr(candidates, "_LONG_LOCK", 0)
+    scheduler = postgres_cluster.node(limits=ORDERED)
+    job = register([scheduler], lambda tenant, n: None)
+    job.using(at=at(seconds=-9)).enqueue_many(calls("a", FLOOD))
+    node = ByHand(scheduler)
+    known = node.queue.claiming._floods
+    eventually(lambda: node.claim() and known.backlogs)
+
+    with scheduler.transaction() as caller:
+        caller.exec_driver_sql(LOCK_FIRST_WAITING)
+        for _ in range(10):
+            node.claim()
+            assert known.backlogs
+
+    eventually(lambda: node.claim() and not known.backlogs)
 
 
 @on_one_engine

@@ -41,6 +41,10 @@ from tests.support.variants import first_on_every_engine
 NO_SKIPPING = ("sqlite", "firebird")
 ONE = {"t:*": GroupLimit(1, "cluster")}
 ORDERED = {"t:*": GroupLimit(1, "cluster", ordered=True)}
+LOCK_FIRST_WAITING = (
+    "SELECT FROM qrtz_triggers WHERE trigger_state = 'WAITING' "
+    "ORDER BY trigger_name LIMIT 1 FOR UPDATE"
+)
 
 
 def register(nodes, function, **options):
@@ -196,7 +200,6 @@ def test_a_line_keeps_its_order_if_its_node_returns_while_a_peer_empties_it(clus
     job.enqueue_many(calls("a", 5))
     cluster.update("triggers", line_columns(group_line("t:a"), -10, 0), trigger_state="WAITING")
     claimant = Claimant("peer", peer._registry.by_code, lambda: uuid.uuid4().hex)
-    queue_of(peer).claiming.next_due(claimant)
     queue_of(peer).claiming.claim(claimant, Capacity(1))
     assert len(in_line(cluster)) == 2
 
@@ -853,11 +856,10 @@ def test_a_claim_holds_none_of_a_backlog_while_it_waits_for_a_peers_claim(
     eventually(lambda: claim().firings)
     if stalled:
         with scheduler.transaction() as peer:
-            peer.exec_driver_sql(
-                "SELECT FROM qrtz_triggers WHERE trigger_state = 'WAITING' "
-                "ORDER BY trigger_name LIMIT 1 FOR UPDATE"
-            )
+            peer.exec_driver_sql(LOCK_FIRST_WAITING)
             eventually(lambda: claim().exclusions.stalled)
+            # Reading past that backlog may take long, so it must not need the cluster's lock.
+            peer.exec_driver_sql("SELECT FROM qrtz_locks FOR UPDATE")
             eventually(lambda: not claim().more)
     unlocked = "SELECT count(*) FROM (SELECT FROM qrtz_triggers FOR UPDATE SKIP LOCKED) AS free"
     blocked = "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
@@ -866,6 +868,16 @@ def test_a_claim_holds_none_of_a_backlog_while_it_waits_for_a_peers_claim(
         thread.submit(claim)
         eventually(lambda: peer.exec_driver_sql(blocked).scalar())
         assert cluster.database.scalar(unlocked) == 20
+
+
+def test_a_trigger_that_a_claim_has_not_reached_does_not_stall_its_line(cluster, monkeypatch):
+    monkeypatch.setattr(candidates, "_LONG_LOCK", 0)
+    scheduler = cluster.node(limits=ONE)
+    register([scheduler], lambda tenant, n: None).enqueue_many(calls("a", 5))
+    claimant = Claimant("by hand", scheduler._registry.by_code, lambda: uuid.uuid4().hex)
+    claim = partial(queue_of(scheduler).claiming.claim, claimant, Capacity(2))
+    first = next(made for made in (claim() for _ in range(5)) if made.firings)
+    assert not first.exclusions
 
 
 def test_a_job_whose_ungrouped_runs_are_held_is_found_for_its_groups(cluster, clock, monkeypatch):

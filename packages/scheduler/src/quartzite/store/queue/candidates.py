@@ -48,7 +48,8 @@ class Candidates:
         tx, sources, jobs = self.tx, self._sources, self.jobs
         where = self.claimant.filter(tx)
         ready = sources.lines.first(tx.now, self.capacity.total)
-        if sources.shares_backlog or any(is_shared(limit_of(tx, line)) for line in ready):
+        in_reach = sources.shared_backlogs - where.exclusions.stalled
+        if in_reach or any(is_shared(limit_of(tx, line)) for line in ready):
             # Rows that this claim held while it waited would put its peers' claims out of turn.
             tx.lock("TRIGGER_ACCESS")
         due = sources.lanes.lock_due(tx, where, span, most)
@@ -58,8 +59,10 @@ class Candidates:
         self.admission.count([*ready, *met])
         places = self.admission.places
         # A stalled line's backlog is still there, although this claim has not read it.
-        sources.shares_backlog &= bool(where.exclusions.stalled)
-        sources.shares_backlog |= due.more and any(places[line].is_shared for line in met)
+        sources.shared_backlogs &= where.exclusions.stalled
+        for lines in set(map(jobs.lines_of, from_lanes)) if due.more else ():
+            if any(places[line].is_shared for line in lines):
+                sources.shared_backlogs.add(lines[0])
         with_room = [line for line, place in places.items() if place.room > 0]
         self.admission.count(sources.lines.next_behind(with_room, self.capacity.ahead))
         from_lines: list[AnyRow] = []
@@ -115,10 +118,14 @@ class Candidates:
         for lane, rows in due.rows.items():
             ours = set(map(key_of, rows))
             wanted = {key_of(row): (line, row) for row in rows if (line := waits_in(row))}
-            first: dict[Line, Turn] = {}
+            first, last = dict[Line, Turn](), dict[Line, Turn]()
+            for line, row in wanted.values():
+                last[line] = max(last.get(line, age(row)), age(row))
             for row in self._as_far_as(where, lane, span, set(wanted), len(ours)):
                 if key_of(row) in ours or (line := waits_in(row)) is None:
                     continue
+                if line not in last or last[line] < age(row):
+                    continue  # Nothing has passed it, and it may be only unread.
                 seconds = lock_waits.locked_for(key_of(row))
                 if places[line].is_ordered or seconds < lock_waits.seconds:
                     first[line] = min(first.get(line, age(row)), age(row))

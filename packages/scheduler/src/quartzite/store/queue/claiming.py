@@ -158,11 +158,11 @@ class Claiming:
         """Fire due triggers. A claim that the database refuses comes back empty, with `more`."""
         self._look_ahead(claimant)
         floods, began = self._floods, time.monotonic()
-        passing, claim = floods.may_pass, Claim()
+        passing, stalled, claim = floods.may_pass, bool(self._exclusions.stalled), Claim()
         try:
             claim = (self._pass_floods if passing else self._next)(claimant, capacity)
         finally:  # A passing claim that fails must use up its turn too.
-            floods.note(claim, time.monotonic() - began, passing=passing)
+            floods.note(claim, time.monotonic() - began, passing=passing, stalled=stalled)
             if not floods.backlogs:
                 self._passing = None
         if passing and floods.others_run:  # More may follow, and would wait for a long claim.

@@ -63,11 +63,13 @@ class Floods:
         self._lanes, self._unfinished = set(seen.unfinished), bool(seen.unfinished)
         self._pause.pay_for(seconds / _MORE_LOOKS_IN_A_FLOOD if self.backlogs else seconds)
 
-    def note(self, claim: Claim, seconds: float, *, passing: bool) -> None:
+    def note(self, claim: Claim, seconds: float, *, passing: bool, stalled: bool) -> None:
+        """A claim that a lock has kept from the floods does not show that they are over."""
         if not passing:
             self._in_front, self.others_run = {each.line for each in claim.joined}, False
             self._credit = min(self._credit, 0.0) + seconds
-            if not (claim.more and claim.joined):
+            may_go_on = claim.more and (claim.joined or not claim.moved)
+            if not (may_go_on or claim.out_of_turn or stalled):
                 self.backlogs, self._drained, self._lanes = frozenset(), set(), set()
                 self._credit, self._unfinished = 0.0, False
         new = {each: count for each, count in claim.joined.items() if each not in self.backlogs}

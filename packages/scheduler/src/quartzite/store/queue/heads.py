@@ -51,7 +51,7 @@ class Heads:
         """By line and rank, the earliest one-off that the claim has found in a lane."""
 
     def note_in_lane(self, line: Line, row: AnyRow) -> None:
-        """A line that keeps an order waits for an earlier one-off to join it, as after a release."""
+        """A line that keeps an order waits for an earlier one-off to join, as after a release."""
         turn = age(row)
         key = line, turn[0]
         self._first_in_lanes[key] = min(turn, self._first_in_lanes.get(key, turn))

@@ -54,8 +54,8 @@ class Sources:
     lines: ReadyLines = field(default_factory=ReadyLines)
     checked: tuple[int, set[object]] = field(default_factory=lambda: (BOTTOM, set()))
     """A floor, and triggers in the lanes that are known to have no earlier one under it."""
-    shares_backlog: bool = False
-    """The last claim left a backlog in the lanes that is counted for the whole cluster."""
+    shared_backlogs: set[Line] = field(default_factory=set)
+    """The lines, counted for the whole cluster, of the backlogs that claims left in the lanes."""
 
 
 class Jobs:
