@@ -11,7 +11,7 @@ from quartzite.jobs.firing import FinishedFiring
 from quartzite.jobs.manifests import encode_manifest, make_manifest
 from quartzite.model.codes import Ending
 from quartzite.model.lines import group_line
-from quartzite.store.queue import bookmarks
+from quartzite.store.queue import bookmarks, heads
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from quartzite.store.queue.lines import HeadQuery, Wanted, line_columns
@@ -227,3 +227,13 @@ def test_bookmarks_find_what_a_search_would(cluster, lasting_bookmarks):
         if found and step % 3 == 0:
             assert node.triggers.remove(random.choice(found).trigger_name)
     assert in_line(cluster)
+
+
+def test_a_node_passes_a_lost_peers_backlog_before_that_has_left_the_line(cluster, monkeypatch):
+    monkeypatch.setattr(heads, "_RELEASED_AT_ONCE", 3)
+    node = Node(cluster, "a", GroupLimit(2, "cluster"), workers=1)
+    node.job.using(queue="b", at=at(hours=-2)).enqueue_many(calls("a", 12))
+    line_up(cluster, node, 1)
+
+    assert node.claim() == 1
+    assert len(in_line(cluster)) == 9

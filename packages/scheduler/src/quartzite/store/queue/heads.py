@@ -97,13 +97,13 @@ class Heads:
     def _pass_peers(
         self, reader: LineReader, heads: dict[Line, list[AnyRow]], counts: Mapping[Line, int]
     ) -> None:
-        """Drop the peers' triggers for which no place is kept, and add ours from behind them."""
+        """Drop the peers' triggers for which no place is kept, and add ours from behind others."""
         places, hiding = self.admission.places, dict[Line, int]()
         for line, rows in heads.items():
-            theirs = [row for row in rows if not (row.ours or self._must_leave(line, row))]
-            if not theirs or keeps_order((place := places[line]).limit):
+            if all(row.ours for row in rows) or keeps_order((place := places[line]).limit):
                 continue
-            kept = self.peers.places_kept(place, theirs[0]) if place.is_shared else 0
+            theirs = [row for row in rows if not (row.ours or self._must_leave(line, row))]
+            kept = self.peers.places_kept(place, theirs[0]) if theirs and place.is_shared else 0
             passed = set(map(key_of, theirs[kept:]))
             heads[line] = [row for row in rows if key_of(row) not in passed]
             if place.look_again and kept < place.shared_room:
