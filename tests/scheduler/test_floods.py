@@ -173,7 +173,7 @@ def test_a_job_that_has_started_is_followed_by_a_passing_claim(cluster, monkeypa
     monkeypatch.setattr(
         floods.Floods,
         "note",
-        lambda x, claim, _, *, passing: NOTE(x, claim, 1 if passing else 10, passing=passing),
+        lambda x, claim, _, **kind: NOTE(x, claim, 1 if kind["passing"] else 10, **kind),
     )
     scheduler = cluster.node(limits=ORDERED)
     job = register([scheduler], lambda tenant, n: None)
