@@ -193,15 +193,17 @@ def test_a_line_is_handed_between_nodes_that_serve_different_queues(cluster, clo
     assert gate.seen == [0, 1, 2, 3, 4]
 
 
-def test_a_line_keeps_its_order_if_its_node_returns_while_a_peer_empties_it(cluster, monkeypatch):
+@pytest.mark.parametrize("peer_has_one", [True, False])
+def test_a_line_keeps_its_order_while_its_node_is_away(cluster, monkeypatch, peer_has_one):
     monkeypatch.setattr(heads, "_RELEASED_AT_ONCE", 3)
     scheduler, peer = cluster.node(limits=ORDERED), cluster.node(limits=ORDERED, queues="other")
     job = register([peer, scheduler], lambda tenant, n: None)
     job.enqueue_many(calls("a", 5))
+    job.using(queue="other").enqueue_many(calls("a", peer_has_one))
     cluster.update("triggers", line_columns(group_line("t:a"), -10, 0), trigger_state="WAITING")
     claimant = Claimant("peer", peer._registry.by_code, lambda: uuid.uuid4().hex)
     queue_of(peer).claiming.claim(claimant, Capacity(1))
-    assert len(in_line(cluster)) == 2
+    assert len(in_line(cluster)) == (3 if peer_has_one else 5)
 
     [firing] = eventually(lambda: claim_by_hand(scheduler, Capacity(1)).firings)
 

@@ -79,6 +79,7 @@ class Heads:
             count = min(share, 1 + capacity.ahead if series else place.room)
             counts[line] = count if place.limit else _RELEASED_AT_ONCE
         heads = reader.read(counts, self._sources.read_heads)
+        self._leave_whole(reader, heads)
         leaving = [
             line
             for line, rows in heads.items()
@@ -93,6 +94,30 @@ class Heads:
         ours = interleaved([self._sift(line, place, heads[line]) for line, place in open_.items()])
         self._yield_to_peers(ours)
         return self._rivals_in_turn(ours)
+
+    def _leave_whole(self, reader: LineReader, heads: dict[Line, list[AnyRow]]) -> None:
+        """Release an absent node's triggers from a line that keeps an order only to reach ours.
+
+        If that node came back in the middle of a release, it would find the later ones in front.
+        """
+        places = self.admission.places
+        stranded = {
+            line: 1
+            for line, rows in heads.items()
+            if rows and not rows[0].ours and keeps_order(places[line].limit)
+            if self._must_leave(line, rows[0])
+        }
+        for line, ours in self._read_ours(reader, stranded).items():
+            if not ours:
+                places[line].ahead = turn_of(heads[line][0])[0]  # A peer may have added ours since.
+                heads[line] = []
+
+    def _read_ours(
+        self, reader: LineReader, counts: Mapping[Line, int]
+    ) -> dict[Line, list[AnyRow]]:
+        if counts:
+            self._sources.bookmarks.expire()
+        return reader.read(counts, self._sources.bookmarks.read)
 
     def _pass_peers(
         self, reader: LineReader, heads: dict[Line, list[AnyRow]], counts: Mapping[Line, int]
@@ -109,9 +134,7 @@ class Heads:
             if place.look_again and kept < place.shared_room:
                 hiding[line] = counts[line]
                 place.keep_for_peers(max(0, kept - len(theirs)))  # More may follow those read.
-        if hiding:
-            self._sources.bookmarks.expire()
-        for line, ours in reader.read(hiding, self._sources.bookmarks.read).items():
+        for line, ours in self._read_ours(reader, hiding).items():
             # These go first, since only among them have our schedules and one-offs taken turns.
             found = set(map(key_of, ours))
             heads[line] = [*ours, *(row for row in heads[line] if key_of(row) not in found)]

@@ -5,7 +5,8 @@ read again, when it has room. Nodes of 0.1.0 put it back in its lane at their ne
 
 A trigger that needs a place in two lines waits in only one, and the node remembers that line as
 being behind the other. A job's line has a branch for each group, so that a full group holds up no
-other. A head that no working node can run goes back to its lane.
+other. A head that no working node can run goes back to its lane, unless that might break an order
+and it is in nobody's way.
 """
 
 from collections.abc import Callable, Mapping, Sequence
