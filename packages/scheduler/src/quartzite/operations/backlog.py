@@ -14,15 +14,11 @@ from quartzite.operations.cluster import manifests_of
 from quartzite.operations.names import resolve_triggers
 from quartzite.store.db.manager import Returned
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queries import listings, waiting
+from quartzite.store.queries import listings
 from quartzite.store.queries.waiting import Cluster, due_counts, due_triggers
-
-MOST_COUNTED = waiting.MOST_COUNTED
 
 
 class Backlog(Operations):
-    """`queues` and `list` cover the 10,000 oldest due triggers, and as many that wait in a line."""
-
     def counts(self) -> Sequence[DueCount]:
         """Count all due triggers by queue and job. A job that is registered here is listed at 0."""
         registered = [

@@ -8,12 +8,12 @@ from fastapi import Response
 from quartzite.model.keys import choose
 from quartzite.model.records import Page
 from quartzite.model.reports import Attempts
-from quartzite.operations.backlog import MOST_COUNTED
 from quartzite.web.pages.chart import RANGES, Chart
 from quartzite.web.pages.context import CurrentPage, router
 from quartzite.web.pages.fields import moment
 from quartzite.web.rendering import PAGES
 
+_MOST_COUNTED = 10_000
 _LINES_IN_A_CARD = 4
 _FAILED_NODES_SHOWN = 10
 _RUNS_OF_A_NODE = 10
@@ -31,8 +31,7 @@ def overview(context: CurrentPage) -> Response:
         "overview",
         "overview",
         health=scheduler.cluster_health(overdue=timedelta(minutes=5)),
-        counts=scheduler.triggers.counts(MOST_COUNTED),
-        queues=scheduler.backlog.queues(),
+        counts=scheduler.triggers.counts(_MOST_COUNTED),
         groups=scheduler.firings.groups(),
         firings=scheduler.firings.list(take=5, count=True),
         span=span,
@@ -77,7 +76,6 @@ def queues(context: CurrentPage) -> Response:
         queues=backlog.queues(),
         groups=context.scheduler.firings.groups(),
         page=backlog.list(queue=context.text("queue"), **context.paging),
-        most=MOST_COUNTED,
     )
 
 
