@@ -120,3 +120,21 @@ def test_each_due_trigger_says_what_it_waits_for(cluster, gate):
     assert outside.backlog.explain(Key("full")) == "It is paused."
     node.standby()
     eventually(lambda: outside.backlog.explain("busy") == "Every node is in standby.")
+
+
+def test_a_trigger_group_that_is_limited_shows_as_one_from_outside(cluster, gate):
+    node = cluster.node(limits={"*": GroupLimit(1, "cluster")}, limit_trigger_groups=True)
+    outside, job = cluster.node(), node.job(lambda: gate.wait(), name="job")
+    running = job.using(group="acme").enqueue()
+    node.start()
+    gate.arrival()
+    held = job.using(group="acme").enqueue()
+
+    assert outside.backlog.explain(held) == (
+        "The execution group acme is held to its limit: 1 per cluster."
+    )
+    assert [(use.name, use.running, use.limit) for use in outside.firings.groups()] == [
+        ("acme", 1, 1)
+    ]
+    assert [each.trigger for each in outside.firings.list(execution_group="acme")] == [running.key]
+    assert not outside.firings.list(execution_group="other")

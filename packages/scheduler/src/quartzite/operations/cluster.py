@@ -55,7 +55,8 @@ class Firings(Operations):
         search = self._search(
             paging, None, job, trigger, instance_name=node, execution_group=execution_group
         )
-        return self._transactions.read(lambda tx: listings.firings(tx, search))
+        by_group = execution_group is not None and limits_trigger_groups(self._components)
+        return self._transactions.read(lambda tx: listings.firings(tx, search, by_group))
 
     def get(self, firing_id: str) -> FiringInfo | None:
         search = self._search({}, entry_id=check_name(firing_id, "firing id"))
@@ -71,6 +72,7 @@ class Firings(Operations):
             told = (each.limits for each in manifests_of(self._transactions).values() if each)
             limits = {name: limit for each in told for name, limit in each.as_dict().items()}
             settings = replace(settings, limits=GroupLimits(limits))
+        settings = replace(settings, limit_trigger_groups=limits_trigger_groups(self._components))
         return self._transactions.read(lambda tx: overview.group_use(tx, settings))
 
     def interrupt(self, firing_id: str) -> bool:

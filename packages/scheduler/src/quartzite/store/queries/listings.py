@@ -1,7 +1,7 @@
 """Reading jobs, triggers, firings and nodes for people."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
@@ -363,9 +363,15 @@ def _calendar(row: AnyRow) -> CalendarInfo:
         return CalendarInfo(row.calendar_name, None, str(error))
 
 
-def firings(tx: Transaction, search: Search) -> Page[FiringInfo]:
-    table = tx.tables.fired_triggers
-    query = select(table).where(*search.conditions(tx, table, "job_name"))
+def firings(
+    tx: Transaction, search: Search, limit_trigger_groups: bool = False
+) -> Page[FiringInfo]:
+    table, equal = tx.tables.fired_triggers, dict(search.equal)
+    query = select(table)
+    if limit_trigger_groups and (group := equal.pop("execution_group", None)):
+        stands_in = table.c.execution_group.is_(None) & tx.where(table, trigger_group=group)
+        query = query.where(tx.where(table, execution_group=group) | stands_in)
+    query = query.where(*replace(search, equal=equal).conditions(tx, table, "job_name"))
     order = [table.c.fired_time, table.c.entry_id]
     return page(tx, query, search, order, lambda rows: [_firing(row) for row in rows])
 

@@ -8,13 +8,12 @@ from functools import cached_property
 
 from sqlalchemy import String, func, literal_column, select, union_all
 
-from quartzite.jobs.manifests import Manifests, serves, serves_queue
+from quartzite.jobs.manifests import Manifest, Manifests, serves, serves_queue
 from quartzite.model import codes, job_data
 from quartzite.model.clock import instant
 from quartzite.model.keys import FAN_IN_GROUP, Key, display_name
 from quartzite.model.records import Page, TriggerInfo
 from quartzite.model.reports import DueCount, QueueUse
-from quartzite.rules import GroupLimits
 from quartzite.schema.absent_columns import absent_from
 from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, AnySelect
 from quartzite.store.db.rows import job_of, key_of, moment
@@ -75,6 +74,11 @@ def due_triggers(tx: Transaction, search: Search, queue: str | None) -> Page[Tri
     page = listings.page(tx, select(due), uncounted, merged, read)
     total = sum(int(row.due) for row in _count(tx, queue=queue)) if search.count else None
     return replace(page, total=total)
+
+
+def _limited_as(node: Manifest, execution_group: str | None, trigger: Key) -> str | None:
+    """The execution group that a node counts a trigger against."""
+    return execution_group or (trigger.group if node.limit_trigger_groups else None)
 
 
 class Cluster:
@@ -162,21 +166,23 @@ class Cluster:
 
     def _limits_reached(self, trigger: TriggerInfo, nodes: Sequence[str]) -> Iterator[str]:
         """A limit holds a trigger back if it does so on each node that could take it."""
-        group = trigger.execution_group
-        running = Counter(
-            row.instance_name for row in self._firings if row.execution_group == group
-        )
-        subject = f"The execution group {group}" if group else "Work with no execution group"
         reasons = []
         for node in nodes:
-            manifest = self.active[node]
-            limit = (GroupLimits() if manifest is None else manifest.limits).limit_for(group)
-            if limit is None:
+            if (manifest := self.active[node]) is None:
                 return
+            group = _limited_as(manifest, trigger.execution_group, trigger.key)
+            if (limit := manifest.limits.limit_for(group)) is None:
+                return
+            running = Counter(
+                row.instance_name
+                for row in self._firings
+                if _limited_as(manifest, row.execution_group, key_of(row)) == group
+            )
             used = running.total() if limit.scope == "cluster" else running[node]
             is_full = limit.limit is not None and used >= limit.limit
             if not (is_full or (trigger.state == "blocked" and (limit.rate or limit.ordered))):
                 return
+            subject = f"The execution group {group}" if group else "Work with no execution group"
             reasons.append(f"{subject} is held to its limit: {limit}.")
         yield from reasons[:1]
 
