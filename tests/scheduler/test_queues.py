@@ -50,6 +50,20 @@ def test_a_node_must_name_some_queues_or_none(queues):
         Scheduler(queues=queues)
 
 
+def test_a_node_logs_the_queues_that_it_is_confined_to(caplog):
+    with caplog.at_level("INFO", "quartzite"), Scheduler(queues="ALL, mail"):
+        assert "serves only these queues: all, mail" in caplog.text
+
+
+def test_a_filter_finds_an_execution_group_as_it_was_typed():
+    scheduler = Scheduler()
+    scheduler.job(lambda: None, name="job", execution_group=" acme ").enqueue()
+    page = scheduler.triggers.list(execution_group=" acme ")
+    assert [each.execution_group for each in page] == ["acme"]
+    with pytest.raises(ConfigurationError, match=r"^.{0,300}needs a list\.$"):
+        scheduler.triggers.pause(page)
+
+
 def test_a_running_node_cannot_be_given_other_queues():
     with Scheduler() as node, pytest.raises(ConfigurationError, match="already started"):
         node.run(queues="mail")

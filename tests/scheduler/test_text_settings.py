@@ -58,6 +58,13 @@ def test_every_other_setting_can_be_given_as_text(name):
     assert read({name: "1"}) == described({name: one}) != described({})
 
 
+def test_blanks_and_spaces_inside_a_value_change_nothing():
+    assert read({"queues": "a,, ,B,"}) == described({"queues": ["a", "b", ""]})
+    assert read({"queues": "a,, ,B,"})["queues"] == {"a", "b"}
+    limits = '{"a": " 2 ", "b": {"limit": 1, "rate": "none"}}'
+    assert read({"limits": limits}) == described({"limits": {"a": 2, "b": 1}})
+
+
 def test_the_environment_outranks_keywords_and_its_other_variables_are_left(monkeypatch, caplog):
     for name, value in {
         "NAME": "laptop",
@@ -96,6 +103,13 @@ def test_a_shared_mapping_need_hold_nothing_of_ours(monkeypatch, caplog):
         ({"wrokers": "4"}, "Did you mean 'workers'"),
         ({"WROKERS": "4"}, "Did you mean 'workers'"),
         ({"queues": "none"}, "all or nothing"),
+        ({"queues": "a b"}, "Put commas between names"),
+        ({"queues": " , "}, "Leave it out to serve all"),
+        ({"queues": "[a, b]"}, "names with commas between them"),
+        ({"limits": '{"mail": 1, "mail": 9}'}, "'mail' more than once"),
+        ({"limits": '{"mail": "1/s"}'}, 'in JSON {"rate": "1/s"}'),
+        ({"limits": '{"mail": {"limit": "1/s"}}'}, "For a rate"),
+        ({"limits": '{"tenant:{tenant_id}": 2}'}, r"limit nothing.* write 'tenant:\*'"),
         ({"history": "7d"}, "true, false or JSON"),
         ({"workers": "4", "WORKERS": "5"}, "same setting"),
         ({"capture_logs": "maybe"}, "True or False"),

@@ -100,7 +100,7 @@ def list_nodes(context: CommandContext, **filters: Any) -> None:
             "state": lambda node: node.state + ", standby" * node.standby,
             "last check-in": lambda node: node.last_check_in,
             "interval": lambda node: node.check_in_interval,
-            "queues": lambda node: "all" if node.queues is None else ", ".join(node.queues),
+            "queues": lambda node: "*" if node.queues is None else ", ".join(node.queues),
             "version": lambda node: node.version,
             "hung": lambda node: ", ".join(display_name(run.job) for run in node.hung) or None,
         },

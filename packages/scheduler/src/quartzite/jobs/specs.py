@@ -28,6 +28,7 @@ from quartzite.rules import (
     group_fields,
     require_aware,
 )
+from quartzite.rules.errors import shown
 from quartzite_core.errors import ConfigurationError
 
 TriggerRef = str | tuple[str, str] | Enqueued | TriggerInfo
@@ -118,8 +119,8 @@ def trigger_key(trigger: TriggerRef) -> Key:
     if isinstance(trigger, tuple) and len(trigger) == 2:
         return check_key(*trigger, "trigger")
     raise ConfigurationError(
-        f"{trigger!r} does not name a trigger. Give its name, a (name, group) pair, or what "
-        "enqueue or schedule returned."
+        f"{shown(trigger)} does not name a trigger. Give its name, a (name, group) pair, or what "
+        "enqueue or schedule returned. A call that takes several needs a list."
     )
 
 

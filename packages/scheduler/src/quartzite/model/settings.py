@@ -65,15 +65,17 @@ def check_queue(name: object) -> str:
 
 
 def check_queues(names: Iterable[str] | str | None) -> frozenset[str] | None:
-    """Text may list several names, with commas between them."""
+    """Text may list several names, with commas between them. Blank ones are passed over."""
     if names is None:
         return None
     given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    queues = frozenset(
-        check_queue(part)
-        for each in given
-        for part in (each.strip(", ").split(",") if isinstance(each, str) else [each])
-    )
+    parts = (p for each in given for p in (each.split(",") if isinstance(each, str) else [each]))
+    try:
+        queues = frozenset(check_queue(p) for p in parts if not isinstance(p, str) or p.strip())
+    except ConfigurationError as error:
+        raise ConfigurationError(
+            f"{error} Put commas between names, or leave the setting out to serve all."
+        ) from None
     if not 1 <= len(queues) <= MAX_QUEUES:
         raise ConfigurationError(
             f"queues= takes 1 to {MAX_QUEUES} names, not {len(queues)}. Leave it out to serve all."

@@ -5,8 +5,8 @@ import logging
 import os
 import re
 import typing
-from collections.abc import Iterator, Mapping
-from datetime import timedelta
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from quartzite.model.keys import MAX_LABEL, check_name, suggest
@@ -92,11 +92,12 @@ def _read(value: Any, annotation: Any) -> Any:
     kinds = typing.get_args(annotation) or (annotation,)
     has_parts = History in kinds or LogLimits in kinds or typing.get_origin(annotation) is Mapping
     if isinstance(value, str):
+        value = value.strip()
         word = value.lower()
         if bool in kinds and word in _FLAGS:
             return _FLAGS[word]
         if type(None) in kinds and word in ("none", "null", "off"):
-            if str in kinds and timedelta not in kinds:
+            if Iterable[str] in kinds:
                 raise ConfigurationError(
                     f"{value!r} could mean all or nothing. List the names, or leave it out."
                 )
@@ -105,8 +106,10 @@ def _read(value: Any, annotation: Any) -> Any:
             return int(value)
         if Retry in kinds:
             return _retry(value)
-        if has_parts or (value.startswith("[") and annotation is not str):
-            value = _json(value, "true, false or " * (bool in kinds))
+        if has_parts:
+            value = _json(value, "true, false or " * (bool in kinds) + 'JSON, such as {"name": 1}')
+        elif value.startswith("[") and Iterable[str] in kinds:
+            value = _json(value, 'names with commas between them, or JSON, such as ["a", "b"]')
     if not has_parts or not isinstance(value, Mapping):
         return value
     if History in kinds or LogLimits in kinds:
@@ -126,13 +129,21 @@ def _retry(text: str) -> Retry:
     return policy
 
 
-def _json(text: str, others: str) -> Any:
+def _json(text: str, forms: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except ConfigurationError:
+        raise
     except (ValueError, RecursionError) as error:
-        raise ConfigurationError(
-            f'It takes {others}JSON, such as {{"name": 1}}, with double quotes ({error}).'
-        ) from None
+        raise ConfigurationError(f"It takes {forms}, with double quotes ({error}).") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON would silently keep the last."""
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise ConfigurationError(f"It gives {name!r} more than once. Keep one.")
+    return dict(pairs)
 
 
 def _build(kind: type, fields: Mapping[str, Any]) -> Any:

@@ -76,6 +76,8 @@ class Operations:
     ) -> Search:
         skip, take = check_paging(paging)
         equal = {name: check_filter(value) for name, value in columns.items() if value is not None}
+        if group := equal.get("execution_group"):
+            equal["execution_group"] = group.strip() or group  # As it is stored.
         if job is not None:
             equal |= job_columns(self._resolver.key(job))
         if trigger is not None:

@@ -1,5 +1,6 @@
 """Execution groups: their names, the templates that make names, and their limits."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
@@ -15,6 +16,7 @@ from quartzite_core.util.suggestions import did_you_mean
 MAX_GROUP_LENGTH = 200
 _ANY_GROUP = "*"
 _NO_GROUP = "_"
+_FIELD = re.compile(r"\{\s*[^\W\d]\w*\s*\}")
 
 
 def check_group(name: str) -> str:
@@ -83,6 +85,10 @@ def fill_group(template: str, values: Mapping[str, Any]) -> str:
     return check_group("".join(parts))
 
 
+def _is_rate(limit: object) -> bool:
+    return isinstance(limit, str) and "/" in limit
+
+
 @dataclass(frozen=True)
 class GroupLimit:
     """How many firings of an execution group may run at once, on each node or in the cluster.
@@ -101,6 +107,8 @@ class GroupLimit:
         if self.rate is not None:
             parse_rate(self.rate)
             vars(self).update(rate=tidy(self.rate))
+        if _is_rate(self.limit):
+            raise ScheduleError(f"For a rate, write GroupLimit(rate={shown(self.limit)}).")
         if self.limit is not None:
             whole_number(self.limit, "A group's limit", 0)
         elif self.rate is None and not self.ordered:
@@ -158,8 +166,11 @@ class GroupLimits:
             if key in checked:
                 raise ScheduleError(f"The group {key!r} has two limits. Keep one.")
             if not isinstance(limit, GroupLimit):
-                if isinstance(limit, str) and "/" in limit:
-                    raise ScheduleError(f"For a rate, write {key!r}: GroupLimit(rate={limit!r}).")
+                if _is_rate(limit):
+                    raise ScheduleError(
+                        f"For a rate, write {key!r}: GroupLimit(rate={limit!r}), or in JSON "
+                        f'{{"rate": "{limit}"}}.'
+                    )
                 limit = GroupLimit(whole_number(limit, f"The limit of {key!r}", 0))
             checked[key] = limit
         keys = sorted((key for key in checked if key.endswith("*")), key=lambda k: (-len(k), k))
@@ -189,6 +200,11 @@ def _limit_key(key: str) -> str:
     if word == _ANY_GROUP:
         return _ANY_GROUP
     name = check_group(key)
+    if found := _FIELD.search(name):
+        raise ScheduleError(
+            f"The group limit {shown(name)} is a template, which would limit nothing. For each "
+            f"group that it makes, write {shown(name[: found.start()] + '*')}."
+        )
     if "*" in name[:-1]:
         raise ScheduleError(
             f'In the group limit {shown(name)}, * may only come last, as in "tenant:*".'

@@ -170,6 +170,8 @@ class Lifecycle:
 
     def _log_start(self, node: str, definitions: Iterable[JobDefinition]) -> None:
         logger.info("The scheduler %s has started as the node %s", self._settings.name, node)
+        if queues := self._settings.queues:
+            logger.info("The node %s serves only these queues: %s", node, ", ".join(sorted(queues)))
         if jobs := sorted(job.class_name.removesuffix(", Python") for job in definitions):
             logger.info("The node %s runs these jobs: %s", node, ", ".join(jobs))
         else:
