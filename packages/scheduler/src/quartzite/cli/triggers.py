@@ -255,7 +255,11 @@ def reschedule(context: CommandContext, name: str, group: str | None, **given: A
 @group_option
 @detail_options
 def update(context: CommandContext, name: str, group: str | None, **given: Any) -> None:
-    """Change a trigger's details in place. An empty value puts the default back."""
+    """Change a trigger's details in place.
+
+    An empty value clears one. That gives the default queue, priority 5, and no execution group or
+    node, whatever the job has.
+    """
     if not (details := _details(given)):
         raise click.UsageError("Say what to change, such as --priority 7.")
     context.session.update(key := context.key("trigger", name, group), details)

@@ -1,6 +1,6 @@
 """The triggers that are due and have not started: how many in each queue, and why each waits."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -8,7 +8,7 @@ from functools import cached_property
 
 from sqlalchemy import String, func, literal_column, select, union_all
 
-from quartzite.jobs.manifests import Manifest, Manifests, serves, serves_queue
+from quartzite.jobs.manifests import Manifests, serves, serves_queue
 from quartzite.model import codes, job_data
 from quartzite.model.clock import instant
 from quartzite.model.keys import FAN_IN_GROUP, Key, display_name
@@ -76,11 +76,6 @@ def due_triggers(tx: Transaction, search: Search, queue: str | None) -> Page[Tri
     return replace(page, total=total)
 
 
-def _limited_as(node: Manifest, execution_group: str | None, trigger: Key) -> str | None:
-    """The execution group that a node counts a trigger against."""
-    return execution_group or (trigger.group if node.limit_trigger_groups else None)
-
-
 class Cluster:
     """What the live nodes can run and are running, as far as the tables tell."""
 
@@ -111,6 +106,15 @@ class Cluster:
         columns = (*TRIGGER, "job_name", "job_group", "is_nonconcurrent", "execution_group")
         query = select(c.instance_name, *(c[name] for name in columns))
         return tx.rows(query.where(tx.where(tx.tables.fired_triggers)))
+
+    @cached_property
+    def _running(self) -> defaultdict[tuple[bool, str | None], Counter[str]]:
+        """Each node's firings, by whether trigger groups are limited, and by execution group."""
+        counts = defaultdict[tuple[bool, str | None], Counter[str]](Counter)
+        for row in self._firings:
+            counts[False, row.execution_group][row.instance_name] += 1
+            counts[True, row.execution_group or row.trigger_group][row.instance_name] += 1
+        return counts
 
     def why_waiting(self, trigger: TriggerInfo) -> str | None:
         """None if the trigger is not due."""
@@ -170,14 +174,11 @@ class Cluster:
         for node in nodes:
             if (manifest := self.active[node]) is None:
                 return
-            group = _limited_as(manifest, trigger.execution_group, trigger.key)
+            stands_in = manifest.limit_trigger_groups
+            group = trigger.execution_group or (trigger.key.group if stands_in else None)
             if (limit := manifest.limits.limit_for(group)) is None:
                 return
-            running = Counter(
-                row.instance_name
-                for row in self._firings
-                if _limited_as(manifest, row.execution_group, key_of(row)) == group
-            )
+            running = self._running[stands_in, group]
             used = running.total() if limit.scope == "cluster" else running[node]
             is_full = limit.limit is not None and used >= limit.limit
             if not (is_full or (trigger.state == "blocked" and (limit.rate or limit.ordered))):
