@@ -247,7 +247,8 @@ def deploy(cluster):
 
 
 def lines(cluster):
-    limits = {"paced": GroupLimit(1, "cluster", rate="1/s"), "_": GroupLimit(9, "cluster")}
+    paced = GroupLimit(1, "cluster", rate="1/s", ordered=True)
+    limits = {"paced": paced, "_": GroupLimit(9, "cluster")}
     scheduler, runs = cluster.node(limits=limits, workers=2), []
     job = scheduler.job(lambda text: runs.append(len(text)), name="paced")
     job.using(execution_group="paced").enqueue_many([{"text": ""}] * 3)
@@ -255,6 +256,8 @@ def lines(cluster):
         cluster.clock.advance()
         with patch.object(stuck, "_READ_AT_ONCE", 2):  # The two oldest, and the line's first two.
             assert len(scheduler._transactions.read(lambda tx: stuck.due_in_lines(tx, tx.now))) == 4
+        reasons = [each.reason for each in scheduler.backlog.list()]
+        assert sum("1/s" in reason for reason in reasons) == 2, reasons
         cluster.clock.advance(3)
     with cluster.node(workers=200) as scheduler:  # So many leave little room for each one's data.
         scheduler.job(lambda text: runs.append(len(text)), name="paced", recover=False)

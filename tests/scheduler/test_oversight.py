@@ -2,7 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from quartzite import GroupLimit, Key
+import pytest
+
+from quartzite import GroupLimit, Key, Retry
 from tests.scheduler.support import at, eventually
 from tests.scheduler.test_cluster import cut_off, silent_node
 
@@ -138,3 +140,35 @@ def test_a_trigger_group_that_is_limited_shows_as_one_from_outside(cluster, gate
     ]
     assert [each.trigger for each in outside.firings.list(execution_group="acme")] == [running.key]
     assert not outside.firings.list(execution_group="other")
+
+
+@pytest.mark.parametrize(
+    ("rate", "reason"),
+    [
+        ("3/h", "The execution group api is held to its limit: 3/h."),
+        ("9/h", "It waits for a free worker."),
+    ],
+)
+def test_a_rate_is_the_reason_only_while_it_is_used_up(cluster, gate, rate, reason):
+    node = cluster.node(limits={"api": GroupLimit(rate=rate)}, workers=1, max_ahead=0)
+    job = node.job(lambda n: n < 2 or gate.wait(), name="job", execution_group="api")
+    job.enqueue_many([{"n": n} for n in range(5)])
+    node.start()
+    gate.arrival()
+
+    reasons = [(each.trigger.state, each.reason) for each in cluster.node().backlog.list()]
+
+    assert reasons == [("blocked", reason)] * 2
+
+
+def test_an_ordered_group_names_the_retry_that_it_waits_for(cluster, clock):
+    node = cluster.node(limits={"acme": GroupLimit(1, "cluster", ordered=True)})
+    job = node.job(lambda: 1 / 0, name="job", execution_group="acme", retry=Retry.fixed(1, "1h"))
+    job.using(key="first").enqueue()
+    job.using(key="second").enqueue()
+    node.start()
+    clock.advance("1m")
+
+    assert cluster.node().backlog.explain("second") == (
+        "The execution group acme keeps its order, and waits for the retry of first."
+    )

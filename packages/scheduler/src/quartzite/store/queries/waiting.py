@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cache, cached_property
 
 from sqlalchemy import String, func, literal_column, select, union_all
 
@@ -12,17 +12,22 @@ from quartzite.jobs.manifests import Manifests, serves, serves_queue
 from quartzite.model import codes, job_data
 from quartzite.model.clock import instant
 from quartzite.model.keys import FAN_IN_GROUP, Key, display_name
+from quartzite.model.lines import Line, group_line
 from quartzite.model.records import Page, TriggerInfo
 from quartzite.model.reports import DueCount, QueueUse
+from quartzite.rules import parse_rate
 from quartzite.schema.absent_columns import absent_from
-from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, AnySelect
+from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, AnySelect, in_state
 from quartzite.store.db.rows import job_of, key_of, moment
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries import listings
 from quartzite.store.queries.cursors import past
 from quartzite.store.queries.listings import Search
 from quartzite.store.queue import fan_in
+from quartzite.store.queue.due import NO_GROUP
+from quartzite.store.queue.lines import waits_for_retry
 from quartzite.store.queue.parking import code_names
+from quartzite.store.queue.rates import StartLogs
 
 _OLDEST_FIRST = ("next_fire_time", "trigger_group", "trigger_name")
 _CLAIMED_WITHIN = timedelta(seconds=15)
@@ -89,6 +94,8 @@ class Cluster:
             if manifest is None or not manifest.standby
         }
         self._codes: dict[Key, str] = {}
+        self._is_used_up = cache(self._read_is_used_up)
+        self._awaited_retry = cache(self._read_awaited_retry)
 
     def queues(self) -> list[QueueUse]:
         found = {name: totals for name, *totals in _count(self._tx)}
@@ -106,6 +113,10 @@ class Cluster:
         columns = (*TRIGGER, "job_name", "job_group", "is_nonconcurrent", "execution_group")
         query = select(c.instance_name, *(c[name] for name in columns))
         return tx.rows(query.where(tx.where(tx.tables.fired_triggers)))
+
+    @cached_property
+    def _busy(self) -> Counter[str]:
+        return Counter(row.instance_name for row in self._firings)
 
     @cached_property
     def _running(self) -> defaultdict[tuple[bool, str | None], Counter[str]]:
@@ -161,11 +172,13 @@ class Cluster:
         yield from self._limits_reached(trigger, able)
         if trigger.state == "executing" or self._waits_for_a_run(trigger):
             yield "It waits for an earlier run to end."
-        idle = set(able).difference(row.instance_name for row in self._firings)
+        idle = [node for node in able if not self._busy[node]]
         if idle and (trigger.next_fire_time or now) < now - _CLAIMED_WITHIN:
+            # Even a line that moves leaves its node idle between two runs.
+            doubt = "It is in line, so look again. If this lasts: " * (trigger.state == "blocked")
             yield (
-                f"{min(idle)} is idle, but has not claimed it. Another transaction may hold its "
-                "row, or the node's log may tell of a fault, such as a wrong clock."
+                f"{doubt}{min(idle)} is idle, but has not claimed it. Another transaction may hold "
+                "its row, or the node's log may tell of a fault, such as a wrong clock."
             )
 
     def _limits_reached(self, trigger: TriggerInfo, nodes: Sequence[str]) -> Iterator[str]:
@@ -181,11 +194,30 @@ class Cluster:
             running = self._running[stands_in, group]
             used = running.total() if limit.scope == "cluster" else running[node]
             is_full = limit.limit is not None and used >= limit.limit
-            if not (is_full or (trigger.state == "blocked" and (limit.rate or limit.ordered))):
-                return
             subject = f"The execution group {group}" if group else "Work with no execution group"
-            reasons.append(f"{subject} is held to its limit: {limit}.")
+            line, is_blocked = group_line(group or NO_GROUP), trigger.state == "blocked"
+            # A rate may have room for a moment. With a worker free, it is still what holds a line.
+            is_paced = is_blocked and self._busy[node] < manifest.workers
+            if not is_full and limit.ordered and (retry := self._awaited_retry(line)):
+                reasons.append(f"{subject} keeps its order, and waits for the retry of {retry}.")
+            elif is_full or (limit.rate and (is_paced or self._is_used_up(line, limit.rate))):
+                reasons.append(f"{subject} is held to its limit: {limit}.")
+            else:
+                return
         yield from reasons[:1]
+
+    def _read_is_used_up(self, line: Line, rate: str) -> bool:
+        starts = StartLogs(self._tx, None)
+        starts.read({line: parse_rate(rate)})
+        return not starts.logs[line].room
+
+    def _read_awaited_retry(self, line: Line) -> str | None:
+        tx, table = self._tx, self._tx.tables.triggers
+        t = table.c
+        query = select(t.trigger_name, t.trigger_group, t.py_rank, t.next_fire_time)
+        query = query.where(tx.where(table, py_line=line.id), *in_state(table, codes.BLOCKED))
+        heads = tx.rows(query.order_by(t.py_rank, t.next_fire_time, t.trigger_name), most=1)
+        return next((display_name(key_of(row)) for row in heads if waits_for_retry(tx, row)), None)
 
     def _waits_for_a_run(self, trigger: TriggerInfo) -> bool:
         """A blocked one does, unless it is in line. There it may only be waiting for a worker."""
