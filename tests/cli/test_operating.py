@@ -302,6 +302,15 @@ def test_a_resume_can_keep_other_pauses_and_a_mistyped_group_is_refused(shop, ru
     assert "--fixed-delay is only" in run("triggers update daily-acme --fixed-delay", status=2)
 
 
+def test_an_execution_group_or_a_queue_is_not_paused_as_an_empty_group(shop, run):
+    run("triggers schedule report --at 2020-01-01 --queue video --execution-group tenant:7")
+
+    assert "is an execution group" in run("triggers pause --all --group tenant:7", status=1)
+    assert "is a queue" in run("jobs pause --all --group video", status=1)
+    assert shop.triggers.paused_groups() == shop.jobs.paused_groups() == []
+    assert "start paused" in run("triggers pause --all --group tenant:7 --allow-empty")
+
+
 def test_nothing_is_removed_by_a_name_that_only_looks_like_its_own(shop, run):
     for line in ("Daily-Acme", "daily-acme --group Reports", "--all --group Reports"):
         assert "nothing was removed" in run(f"triggers unschedule --yes {line}", status=1)

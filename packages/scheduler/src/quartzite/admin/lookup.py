@@ -116,12 +116,23 @@ def find_group(members: Members, typed: str) -> str:
     )
 
 
-def refuse_mistyped_group(members: Members, kind: GroupOf, group: str) -> None:
-    """A group of one-offs is often empty, so only a name one slip away from another is refused."""
+def _mistaken_for_a_group(scheduler: Scheduler, name: str) -> str:
+    """Pausing a group of this name would stop none of the work that goes by it."""
+    if scheduler.triggers.list(execution_group=name, take=1):
+        return " That is an execution group. Pause its triggers or its job, or set its limit to 0."
+    if any(queue.due and queue.name == name.strip() for queue in scheduler.backlog.queues()):
+        return " That is a queue. Pause its triggers or its jobs."
+    return ""
+
+
+def refuse_mistyped_group(scheduler: Scheduler, kind: GroupOf, group: str) -> None:
+    """A group of one-offs is often empty, so only a name that seems to mean another is refused."""
+    members = scheduler.jobs if kind == "job" else scheduler.triggers
     if has_members(members, group) or group in (known := group_names(members)):
         return
     same = match_name(group, known)
-    if hint := f" Did you mean {same!r}?" if same else did_you_mean(group, known, strict=True):
+    hint = f" Did you mean {same!r}?" if same else did_you_mean(group, known, strict=True)
+    if hint := hint or _mistaken_for_a_group(scheduler, group):
         raise NotFoundError(
             f"No {kind} is in the group {group!r}.{hint} Nothing was paused "
             "(to pause an empty group, use allow_empty=True)."

@@ -220,7 +220,7 @@ class AdminSession:
         members = self.operations_for(kind)
         if verb == "pause":
             if not allow_empty:
-                refuse_mistyped_group(members, kind, group)
+                refuse_mistyped_group(self.scheduler, kind, group)
             count = members.pause_group(group, reason, by=by or self.actor)
         elif verb == "resume":
             count = members.resume_group(group, keep_others=keep_others)
