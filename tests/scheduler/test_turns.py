@@ -106,6 +106,7 @@ def test_a_job_in_line_for_a_worker_is_explained_as_that(cluster, gate, limit):
     job.enqueue_many(calls("a", 5))
     with scheduler:
         gate.arrival()
+        eventually(lambda: len(scheduler.firings.list()) == 1)
         reasons = [(each.trigger.state, each.reason) for each in scheduler.backlog.list()]
         gate.open()
     assert reasons == [("blocked", "It waits for a free worker.")] * 2
