@@ -121,6 +121,21 @@ def test_what_follows_a_discarded_receipt_is_discarded(scheduler, clock, step, r
     assert ran == ["parent", "another"]
 
 
+@pytest.mark.parametrize("key_is_taken", [False, True])
+def test_a_fan_in_counts_a_discarded_receipt_as_cancelled(
+    scheduler, clock, step, ran, key_is_taken
+):
+    with scheduler:
+        parent = step.enqueue("parent")
+        clock.advance()
+        alert = step.using(after=parent, when="failure", key="k").enqueue("alert")
+        other = step.using(key="k" if key_is_taken else None, delay=1).enqueue("other")
+        for when in ("success", "cancellation"):
+            step.using(after=[alert, other], when=when).enqueue(when)
+        clock.advance(1)
+    assert ran == ["parent", "other", "cancellation"]
+
+
 def test_a_long_chain_in_one_transaction(scheduler, clock, step, ran):
     with scheduler:
         with scheduler.transaction() as connection:

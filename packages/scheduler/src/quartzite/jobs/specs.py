@@ -58,6 +58,8 @@ class Parent(NamedTuple):
     id: str
     is_receipt: bool
     """It may have ended. One that is given by its key must be stored."""
+    is_dropped: bool = False
+    """As `TriggerSpec.parent_dropped`."""
 
 
 @dataclass(frozen=True)
@@ -104,11 +106,15 @@ def _parents(after: Any) -> frozenset[Parent]:
             "of them a step of its own, and wait for those."
         )
     return frozenset(
-        Parent(each.id, True)
+        Parent(each.id, True, _is_dropped(each))
         if isinstance(each, Enqueued)
         else Parent(key_id(trigger_key(each)), False)
         for each in map(as_parent, after)
     )
+
+
+def _is_dropped(parent: Enqueued) -> bool:
+    return parent.status == "discarded" and not parent.fire_time
 
 
 def trigger_key(trigger: TriggerRef) -> Key:
@@ -199,7 +205,7 @@ def make_spec(
         pause=pause,
         parent_due=parent.fire_time if parent else None,
         parent_id=parent.id if parent else None,
-        parent_dropped=bool(parent and parent.status == "discarded" and not parent.fire_time),
+        parent_dropped=parent is not None and _is_dropped(parent),
         parents=parents,
     )
 

@@ -51,6 +51,8 @@ def begin(tx: Transaction, wanted: Collection[Parent]) -> tuple[Key, bool]:
     """
     if not tx.store.is_writable("additions"):  # This says what is lacking, if anything still is.
         tx.store.ensure_schema(needs=REQUIRED | {"additions"}, connection=tx.connection, write=True)
+    dropped = [parent.id for parent in wanted if parent.is_dropped]
+    wanted = [parent for parent in wanted if not parent.is_dropped]
     ids = {parent.id for parent in wanted}
     live = locate(tx, ids, lock=True)
     ended = _ended(tx, {parent.id for parent in wanted if parent.is_receipt} - live.keys())
@@ -79,6 +81,7 @@ def begin(tx: Transaction, wanted: Collection[Parent]) -> tuple[Key, bool]:
         (each.failure_key or key_in(id_), int(each.ending or Ending.CANCELLATION), each.failure_id)
         for id_, each in others.items()
     ]
+    entries += [(key_in(id_), int(Ending.CANCELLATION), None) for id_ in dropped]
     total = len(entries) + len(succeeded)
     table = tx.tables.py_parents
     tx.insert(table, [{"entry_id": fan_in, "fan_in_id": fan_in, "ending": OPEN, "total": total}])
