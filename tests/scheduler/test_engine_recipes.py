@@ -153,3 +153,34 @@ def test_our_pools_keep_no_connection_of_another_engines_pool(sqlite):
 def test_a_static_pool_on_a_server_is_not_told_to_use_a_file():
     with pytest.raises(ConfigurationError, match="Leave poolclass out"):
         SqlStore(sa.create_engine("postgresql+psycopg://", poolclass=sa.StaticPool))
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+@pytest.mark.parametrize("autocommit", [False, True])
+def test_a_first_enqueue_joins_a_transaction_begun_on_the_driver(
+    postgres_cluster, driver, autocommit
+):
+    url = postgres_cluster.database.engine.url.set(drivername=f"postgresql+{driver}")
+    engine = sa.create_engine(url, poolclass=sa.NullPool)
+    job = postgres_cluster.node(SqlStore(engine)).job(lambda: None, name="job")
+    locks = "SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
+    with engine.connect() as connection:
+        connection.connection.driver_connection.autocommit = autocommit
+        cursor = connection.connection.cursor()
+        cursor.execute("BEGIN; " * autocommit + "SELECT pg_advisory_xact_lock(7)")
+        job.using(connection=connection).enqueue()
+        assert connection.exec_driver_sql(locks).all() == [(7,)]
+        assert postgres_cluster.rows("triggers") == []
+        cursor.execute("COMMIT")
+    assert len(postgres_cluster.rows("triggers")) == 1
+
+
+def test_a_first_enqueue_keeps_what_was_written_on_the_driver(cluster, notes):
+    notes.create(engine := cluster.database.engine)
+    job = cluster.node(SqlStore(engine)).job(lambda: None, name="job")
+    with engine.connect() as connection:
+        connection.connection.cursor().execute("INSERT INTO notes VALUES (1)")
+        job.using(connection=connection).enqueue()
+        connection.commit()
+    assert cluster.database.rows("SELECT id FROM notes") == [(1,)]
+    assert len(cluster.rows("triggers")) == 1

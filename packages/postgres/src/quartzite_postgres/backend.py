@@ -21,6 +21,7 @@ from quartzite_postgres.renderer import renderer
 from quartzite_postgres.sessions import (
     atomically,
     autocommit,
+    autocommits,
     describe_sessions,
     has_unseen_transaction,
     savepoint,
@@ -94,9 +95,12 @@ class PostgresBackend(Backend):
         if has_unseen_transaction(connection) and execute(connection, unwritten).scalar_one():
             connection.commit()
 
+    def adopt_transaction(self, connection: sa.Connection) -> None:
+        if has_unseen_transaction(connection):
+            connection.begin()
+
     def in_transaction(self, connection: sa.Connection) -> bool:
-        driver: Any = connection.connection.dbapi_connection
-        return connection.in_transaction() and not driver.autocommit
+        return connection.in_transaction() and not autocommits(connection)
 
     def read_catalog(self, connection: sa.Connection, model: Model) -> Catalog:
         return catalog.read_catalog(connection, model)

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,7 +10,7 @@ from quartzite_core.database.connections import execute, unpooled_connection
 from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.backend import Lock
 from quartzite_core.options import DEFAULT_LOCK_NAME
-from quartzite_postgres.sessions import describe_sessions
+from quartzite_postgres.sessions import autocommits, describe_sessions
 
 #: "QRTZ", the key that Quartz.Weasel locks. Session and transaction locks share their keys.
 DEFAULT_KEY = 0x5152545A
@@ -90,11 +89,9 @@ class OwnTransactionLock(TransactionLock):
 
 @contextmanager
 def advisory_lock(bind: sa.Engine | sa.Connection, name: str, *, joined: bool) -> Iterator[Lock]:
-    if joined and isinstance(bind, sa.Connection):
-        driver: Any = bind.connection.dbapi_connection
-        if not driver.autocommit:
-            yield TransactionLock(bind, lock_key(name))
-            return
+    if joined and isinstance(bind, sa.Connection) and not autocommits(bind):
+        yield TransactionLock(bind, lock_key(name))
+        return
     with unpooled_connection(bind.engine) as connection, SessionSettings(connection) as session:
         session.set("autocommit", True)
         try:

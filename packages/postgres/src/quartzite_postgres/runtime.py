@@ -30,7 +30,7 @@ from quartzite_core.database.connections import is_borrowed
 from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.runtime import ErrorKind, Runtime, Subscription, TransactionOptions
 from quartzite_postgres import owners
-from quartzite_postgres.sessions import has_unseen_transaction
+from quartzite_postgres.sessions import autocommits, has_unseen_transaction
 from quartzite_postgres.subscriptions import Psycopg2Subscription, PsycopgSubscription
 
 # These SQLSTATE classes and codes are from appendix A of the PostgreSQL manual.
@@ -238,7 +238,7 @@ class PostgresRuntime(Runtime):
         return True
 
     def join_transaction(self, connection: Connection) -> bool:
-        return not getattr(connection.connection.dbapi_connection, "autocommit", False)
+        return not autocommits(connection)
 
     @contextmanager
     def statement_timeout(self, connection: Connection, timeout: float) -> Iterator[None]:

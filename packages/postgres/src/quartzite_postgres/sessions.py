@@ -21,8 +21,16 @@ FROM pg_stat_activity WHERE pid IN ({pids}) ORDER BY xact_start LIMIT 3
 
 def has_unseen_transaction(connection: sa.Connection) -> bool:
     """Whether one was begun without SQLAlchemy, as by a `connect` or `checkout` listener."""
-    if connection.in_transaction() or connection.invalidated:
-        return False
+    return not (connection.in_transaction() or connection.invalidated) and _has_begun(connection)
+
+
+def autocommits(connection: sa.Connection) -> bool:
+    """Whether the next statement commits by itself. A BEGIN suspends the driver's autocommit."""
+    is_on = getattr(connection.connection.dbapi_connection, "autocommit", False)
+    return is_on and not _has_begun(connection)
+
+
+def _has_begun(connection: sa.Connection) -> bool:
     driver: Any = connection.connection.driver_connection
     if hasattr(driver, "is_in_transaction"):  # asyncpg
         return bool(driver.is_in_transaction())
@@ -68,8 +76,7 @@ def savepoint(connection: sa.Connection) -> AbstractContextManager[None]:
 
 def undone(connection: sa.Connection) -> AbstractContextManager[None]:
     """Give up the block's read locks and settings at its end, even in a caller's transaction."""
-    driver: Any = connection.connection.dbapi_connection
-    if driver.autocommit:
+    if autocommits(connection):
         return atomically(connection, "BEGIN", "ROLLBACK", "ROLLBACK")
     return _undone_in_transaction(connection)
 

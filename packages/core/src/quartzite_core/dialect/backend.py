@@ -107,6 +107,11 @@ class Backend(ABC):
         A transaction that has written is left open instead, and SQLAlchemy then knows of it.
         """
 
+    def adopt_transaction(self, connection: sa.Connection) -> None:
+        """Tell SQLAlchemy of a transaction begun on the driver, so that we never end it."""
+        if not connection.in_transaction() and self.in_transaction(connection):
+            connection.begin()
+
     def in_transaction(self, connection: sa.Connection) -> bool:
         """Whether a transaction is really open on the server, whatever SQLAlchemy believes."""
         return connection.in_transaction()
