@@ -431,3 +431,13 @@ def test_enqueueing_queues_behind_no_other_enqueue(server, cluster):
         "LOCK TABLE qrtz_paused_trigger_grps IN SHARE MODE",
         "LOCK TABLE qrtz_paused_job_grps IN SHARE MODE",
     ]
+
+
+def test_a_first_enqueue_keeps_what_was_written_on_the_driver(server, cluster):
+    cluster.node().job(lambda: None, name="job").enqueue()
+    job = cluster.node().job(lambda: None, name="job")
+    with server.engine.connect() as connection:
+        connection.connection.cursor().execute("INSERT INTO qrtz_locks VALUES ('theirs', 'row')")
+        job.using(connection=connection).enqueue()
+        written = connection.exec_driver_sql("SELECT sched_name FROM qrtz_locks").all()
+    assert ("theirs",) in written

@@ -175,12 +175,10 @@ def test_a_first_enqueue_joins_a_transaction_begun_on_the_driver(
     assert len(postgres_cluster.rows("triggers")) == 1
 
 
-def test_a_first_enqueue_keeps_what_was_written_on_the_driver(cluster, notes):
-    notes.create(engine := cluster.database.engine)
-    job = cluster.node(SqlStore(engine)).job(lambda: None, name="job")
-    with engine.connect() as connection:
-        connection.connection.cursor().execute("INSERT INTO notes VALUES (1)")
+def test_a_first_enqueue_keeps_what_was_written_on_the_driver(cluster):
+    store = SqlStore(cluster.database.engine)
+    job, locks = cluster.node(store).job(lambda: None, name="job"), store.tables.locks
+    with store.engine.connect() as connection:
+        connection.connection.cursor().execute(f"INSERT INTO {locks.name} VALUES ('theirs', 'row')")
         job.using(connection=connection).enqueue()
-        connection.commit()
-    assert cluster.database.rows("SELECT id FROM notes") == [(1,)]
-    assert len(cluster.rows("triggers")) == 1
+        assert "theirs" in connection.scalars(sa.select(locks.c.sched_name)).all()

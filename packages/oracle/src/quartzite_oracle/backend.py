@@ -2,7 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
@@ -79,6 +79,11 @@ class OracleBackend(Backend):
     def read_hosts(self, hosts: str) -> dict[str, str]:
         """A connect descriptor in place of the host may hold commas."""
         return {}
+
+    def adopt_transaction(self, connection: sa.Connection) -> None:
+        driver: Any = connection.connection.driver_connection
+        if not (connection.in_transaction() or driver.autocommit):
+            connection.begin()  # Without autocommit, any write has begun one.
 
     def read_catalog(self, connection: sa.Connection, model: Model) -> Catalog:
         _require_oracledb(connection.dialect.driver)
