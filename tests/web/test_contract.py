@@ -298,6 +298,8 @@ def test_results_fan_in_and_cancel(api, site, shop):
     second, named = later("second", name="k"), later("named", name="named")
     steps = [later("step", after=each) for each in (first, first.id, second, [])]
     last = later("last", after=[first, second.id, named.key, api.results.get(steps[0])])
+    dropped = later("dropped", name="named", after=first, when="failure")
+    assert [later("step", after=x).status for x in (dropped, [dropped])] == ["discarded"] * 2
     assert api.results.wait(first).value == {"a_word": ["first", None]}
     assert api.results.get(last.id) == shop.results.get(last)
     assert (api.results.get(last).parents_ended, api.results.get(last).parents) == (1, 4)

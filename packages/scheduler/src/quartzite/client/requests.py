@@ -14,6 +14,7 @@ from quartzite.jobs.parameters import encode_arguments, plain_arguments
 from quartzite.jobs.specs import (
     as_parent,
     check_schedule,
+    is_dropped,
     is_several,
     make_spec,
     split_name,
@@ -63,8 +64,17 @@ def details_body(details: Mapping[str, Any]) -> dict[str, Any]:
     return body(**details)
 
 
-def _one_of_many(parent: Any) -> str | Key:
-    return parent.id if isinstance(parent, Enqueued) else trigger_key(parent)
+def _parent(given: Any) -> dict[str, Any] | Key:
+    if not isinstance(parent := as_parent(given), Enqueued):
+        return trigger_key(parent)
+    known = {"discarded": True} if is_dropped(parent) else {"fire_time": parent.fire_time}
+    return body(**parent.key._asdict(), **known, id=parent.id)
+
+
+def _one_of_many(given: Any) -> dict[str, Any] | Key | str:
+    """An id is shorter, and there may be very many."""
+    parent = as_parent(given)
+    return parent.id if isinstance(parent, Enqueued) and not is_dropped(parent) else _parent(parent)
 
 
 def trigger_body(
@@ -84,11 +94,9 @@ def trigger_body(
         options = dict(given)
     make_spec(schedule, options, name or "")
     if is_several(after := options.get("after")):
-        options["after"] = [_one_of_many(as_parent(each)) for each in options["after"]]
-    elif isinstance(parent := as_parent(after), Enqueued):
-        options["after"] = body(**parent.key._asdict(), fire_time=parent.fire_time, id=parent.id)
-    elif parent is not None:
-        options["after"] = trigger_key(parent)
+        options["after"] = [*map(_one_of_many, options["after"])]
+    elif after is not None:
+        options["after"] = _parent(after)
     if (when := options.get("when")) is not None:
         options["when"] = [when] if isinstance(when, str) else list(when)
     if isinstance(pause := options.get("paused"), str):

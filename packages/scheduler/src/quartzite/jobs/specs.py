@@ -59,7 +59,6 @@ class Parent(NamedTuple):
     is_receipt: bool
     """It may have ended. One that is given by its key must be stored."""
     is_dropped: bool = False
-    """As `TriggerSpec.parent_dropped`."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,6 @@ class TriggerSpec:
     """When the parent was due, if known. A run since then settles a continuation that is late."""
     parent_id: str | None = None
     parent_dropped: bool = False
-    """The parent was discarded without being stored, so its key can only be another job's."""
     parents: frozenset[Parent] | None = None
     """Those of a fan-in, until that is stored and the columns name it."""
 
@@ -106,14 +104,15 @@ def _parents(after: Any) -> frozenset[Parent]:
             "of them a step of its own, and wait for those."
         )
     return frozenset(
-        Parent(each.id, True, _is_dropped(each))
+        Parent(each.id, True, is_dropped(each))
         if isinstance(each, Enqueued)
         else Parent(key_id(trigger_key(each)), False)
         for each in map(as_parent, after)
     )
 
 
-def _is_dropped(parent: Enqueued) -> bool:
+def is_dropped(parent: Enqueued) -> bool:
+    """It was discarded without being stored, so its key can only be another job's."""
     return parent.status == "discarded" and not parent.fire_time
 
 
@@ -205,7 +204,7 @@ def make_spec(
         pause=pause,
         parent_due=parent.fire_time if parent else None,
         parent_id=parent.id if parent else None,
-        parent_dropped=parent is not None and _is_dropped(parent),
+        parent_dropped=parent is not None and is_dropped(parent),
         parents=parents,
     )
 
