@@ -6,8 +6,10 @@ import pytest
 
 from quartzite import ConfigurationError, JobContext, JobSet, Key, Scheduler
 from quartzite.model.job_data import encode_data
+from quartzite.model.lines import group_branch, job_line
 from quartzite.store.admin import renaming
 from quartzite.store.queue.jobs import find_job
+from quartzite.store.queue.lines import line_columns
 from tests.scheduler.support import START, at, eventually
 
 pytestmark = pytest.mark.slow
@@ -123,6 +125,21 @@ def test_a_job_that_runs_alone_waits_for_the_old_nodes_and_keeps_its_data(versio
     clock.advance()
     assert runs[1:] == [("new", "b"), ("new", "c")]
     assert new.jobs.get(charge).data == {"count": 3}
+
+
+@on_postgres
+@pytest.mark.parametrize("group", [None, "acme"])
+def test_triggers_leave_the_line_of_a_former_name(cluster, version, group):
+    options = {"concurrent": False, "execution_group": group}
+    (_, bill), (new, _) = version("old", **options), version("new", **options)
+    bill.enqueue_many([{"what": "a"}, {"what": "b"}])
+    line = group_branch(bill.key, group) if group else job_line(bill.key)
+    cluster.update("triggers", line_columns(line, -10, 0), trigger_state="WAITING")
+
+    new._transactions.write(lambda tx: renaming.move_some(tx, bill.key, new._registry.by_key[NEW]))
+
+    moved = [(row.job_name, row.trigger_state, row.py_line) for row in cluster.rows("triggers")]
+    assert moved == [("charge", "WAITING", None)] * 2
 
 
 @on_postgres

@@ -14,7 +14,6 @@ from quartzite.jobs.definition import JobDefinition, class_name_of
 from quartzite.jobs.manifests import Manifest, serves_queue
 from quartzite.model import codes, job_data
 from quartzite.model.keys import Key
-from quartzite.model.lines import job_line
 from quartzite.model.settings import check_queue
 from quartzite.store.db.batches import JOB, PARENT, TRIGGER, AnyRow
 from quartzite.store.db.rows import (
@@ -29,7 +28,7 @@ from quartzite.store.db.rows import (
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.jobs import find_job, require_job
-from quartzite.store.queue.lines import NO_LINE
+from quartzite.store.queue.lines import NO_LINE, lines_of
 from quartzite.store.queue.manifests import read_manifests
 from quartzite.store.queue.removal import (
     continuations_of,
@@ -117,7 +116,7 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> int:
         query = query.where(triggers.c.py_queue.not_in(sorted(kept)))
     found = tx.rows(query, RowLock.SKIP_LOCKED, most=_BATCH)
     rows = [row for row in found if key_of(row) not in old.running]
-    _move_triggers(tx, rows, former, job.key)
+    _move_triggers(tx, rows, job.key)
     for key, row in lock_triggers(tx, old.declared.keys() & map(key_of, rows)).items():
         _move_declared(tx, row, declared_keys(job.key, old.declared[key]))
     if not (found or old.owners or old.running):
@@ -140,11 +139,13 @@ def _move_data(tx: Transaction, old: AnyRow, job: JobDefinition) -> None:
     tx.update(tx.tables.job_details, JOB, [job_columns(job.key) | data])
 
 
-def _move_triggers(tx: Transaction, rows: Sequence[AnyRow], former: Key, job: Key) -> None:
+def _move_triggers(tx: Transaction, rows: Sequence[AnyRow], job: Key) -> None:
+    """A job's line and its branches go by its name, so triggers leave those of the former."""
     changes = []
     for row in rows:
         change = key_columns(key_of(row)) | job_columns(job)
-        if row.trigger_state == codes.BLOCKED and row.py_line == job_line(former).id:
+        line = lines_of(tx, row, exclusive=True)[0]
+        if row.trigger_state == codes.BLOCKED and line.job and row.py_line == line.id:
             change |= {"trigger_state": codes.WAITING, **NO_LINE}
         changes.append(change)
         tx.wake_at(row.next_fire_time)
