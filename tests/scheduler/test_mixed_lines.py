@@ -11,7 +11,7 @@ from quartzite.jobs.firing import FinishedFiring
 from quartzite.jobs.manifests import encode_manifest, make_manifest
 from quartzite.model.codes import Ending
 from quartzite.model.lines import group_line
-from quartzite.store.queue import bookmarks, heads
+from quartzite.store.queue import bookmarks, heads, search_budget
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from quartzite.store.queue.lines import HeadQuery, Wanted, line_columns
@@ -237,3 +237,20 @@ def test_a_node_passes_a_lost_peers_backlog_before_that_has_left_the_line(cluste
 
     assert node.claim() == 1
     assert len(in_line(cluster)) == 9
+
+
+def test_a_long_search_of_an_absent_nodes_line_is_not_soon_repeated(cluster, monkeypatch):
+    monkeypatch.setattr(search_budget, "_PAUSE_PER_SECOND", 1e9)
+    monkeypatch.setattr(search_budget, "_LONGEST_PAUSE", 0)
+    node = Node(cluster, "a", GroupLimit(1, "cluster"), workers=1)
+    node.job.using(queue="b", at=at(hours=-2)).enqueue_many(calls("a", 3))
+    line_up(cluster, node, 0)
+    sources = node.queue.claiming._sources
+
+    assert node.claim() == 0
+    sources.bookmarks.expire()
+
+    assert [*sources.bookmarks._lines] == [group_line("t:a").id]
+    node.job.using(queue="a").enqueue("a", "ours")
+    claimant = Claimant(node.name, node.code, new_id)
+    assert any(node.queue.claiming.claim(claimant, Capacity(1)).firings for _ in range(5))

@@ -1,6 +1,7 @@
 """Reading and locking the first triggers of the lines that have room."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 
 from quartzite.model import codes
@@ -107,17 +108,17 @@ class Heads:
             if rows and not rows[0].ours and keeps_order(places[line].limit)
             if self._must_leave(line, rows[0])
         }
-        for line, ours in self._read_ours(reader, stranded).items():
+        for line, ours in self._read_ours(reader, stranded, patient=True).items():
             if not ours:
                 places[line].ahead = turn_of(heads[line][0])[0]  # A peer may have added ours since.
                 heads[line] = []
 
     def _read_ours(
-        self, reader: LineReader, counts: Mapping[Line, int]
+        self, reader: LineReader, counts: Mapping[Line, int], *, patient: bool = False
     ) -> dict[Line, list[AnyRow]]:
         if counts:
             self._sources.bookmarks.expire()
-        return reader.read(counts, self._sources.bookmarks.read)
+        return reader.read(counts, partial(self._sources.bookmarks.read, patient=patient))
 
     def _pass_peers(
         self, reader: LineReader, heads: dict[Line, list[AnyRow]], counts: Mapping[Line, int]
