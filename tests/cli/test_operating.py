@@ -306,7 +306,7 @@ def test_an_execution_group_or_a_queue_is_not_paused_as_an_empty_group(shop, run
     run("triggers schedule report --at 2020-01-01 --queue video --execution-group tenant:7")
 
     assert "is an execution group" in run("triggers pause --all --group tenant:7", status=1)
-    assert "is a queue" in run("jobs pause --all --group video", status=1)
+    assert "is a queue" in run("jobs pause --all --group Video", status=1)
     assert shop.triggers.paused_groups() == shop.jobs.paused_groups() == []
     assert "start paused" in run("triggers pause --all --group tenant:7 --allow-empty")
 

@@ -120,7 +120,7 @@ def _mistaken_for_a_group(scheduler: Scheduler, name: str) -> str:
     """Pausing a group of this name would stop none of the work that goes by it."""
     if scheduler.triggers.list(execution_group=name, take=1):
         return " That is an execution group. Pause its triggers or its job, or set its limit to 0."
-    if any(queue.due and queue.name == name.strip() for queue in scheduler.backlog.queues()):
+    if name.strip().lower() in (queue.name for queue in scheduler.backlog.queues() if queue.due):
         return " That is a queue. Pause its triggers or its jobs."
     return ""
 
