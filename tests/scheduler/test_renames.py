@@ -7,6 +7,7 @@ import pytest
 from quartzite import ConfigurationError, JobContext, JobSet, Key, Scheduler
 from quartzite.model.job_data import encode_data
 from quartzite.model.lines import group_branch, job_line
+from quartzite.runner import renames
 from quartzite.store.admin import renaming
 from quartzite.store.queue.jobs import find_job
 from quartzite.store.queue.lines import line_columns
@@ -140,6 +141,22 @@ def test_triggers_leave_the_line_of_a_former_name(cluster, version, group):
 
     moved = [(row.job_name, row.trigger_state, row.py_line) for row in cluster.rows("triggers")]
     assert moved == [("charge", "WAITING", None)] * 2
+
+
+@on_postgres
+def test_a_job_that_runs_alone_keeps_its_order_while_its_backlog_moves(
+    version, clock, runs, monkeypatch
+):
+    monkeypatch.setattr(renaming, "BATCH", 1)
+    monkeypatch.setattr(renames, "_BATCHES_PER_STEP", 1)
+    (_, bill), (new, _) = version("old", concurrent=False), version("new", concurrent=False)
+    for n in (1, 2, 3, 4):
+        bill.using(at=at(seconds=n - 9), priority=n).enqueue(n)
+
+    with new:
+        eventually(lambda: clock.advance() or len(runs) == 4)
+
+    assert runs == [("new", n) for n in (4, 3, 2, 1)]
 
 
 @on_postgres

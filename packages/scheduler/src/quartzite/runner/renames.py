@@ -50,7 +50,10 @@ class Renames:
     def _take_over(
         self, transactions: TransactionManager, former: Key, job: JobDefinition
     ) -> tuple[int, bool]:
-        """Return how many rows have moved, and whether the job still runs under that name."""
+        """Return how many rows have moved, and whether the job must still wait for that name.
+
+        It does while a backlog moves, too, since the batches come in no order.
+        """
 
         def repeat(batch: Callable[..., int]) -> tuple[int, bool]:
             work, count = partial(batch, former=former, job=job), 0
@@ -70,6 +73,7 @@ class Renames:
                 count, _ = repeat(renaming.move_some)
             if count:
                 logger.info("The job %s has taken over %d triggers of %s", job.key, count, former)
+        is_moving = count == _BATCHES_PER_STEP * renaming.BATCH
         if (
             is_active
             and former not in self._without_records
@@ -79,7 +83,7 @@ class Renames:
             count += records
             if is_done:
                 self._without_records.add(former)
-        return count, old is not None and old.is_in_use(job)
+        return count, is_moving or (old is not None and old.is_in_use(job))
 
 
 def _runs_alone(job: JobDefinition) -> bool:

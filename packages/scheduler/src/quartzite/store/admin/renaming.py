@@ -38,7 +38,7 @@ from quartzite.store.queue.removal import (
 )
 from quartzite_core.dialect.runtime import RowLock
 
-_BATCH = 500
+BATCH = 500
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> int:
     query = select(triggers).where(tx.where(triggers, **job_columns(former)))
     if kept:
         query = query.where(triggers.c.py_queue.not_in(sorted(kept)))
-    found = tx.rows(query, RowLock.SKIP_LOCKED, most=_BATCH)
+    found = tx.rows(query, RowLock.SKIP_LOCKED, most=BATCH)
     rows = [row for row in found if key_of(row) not in old.running]
     _move_triggers(tx, rows, job.key)
     for key, row in lock_triggers(tx, old.declared.keys() & map(key_of, rows)).items():
@@ -191,7 +191,7 @@ def move_some_records(tx: Transaction, former: Key, job: JobDefinition) -> int:
 
 def _move_rows(tx: Transaction, table: Table, id_column: str, former: Key, job: Key) -> int:
     of_former, id_ = tx.where(table, **job_columns(former)), table.c[id_column]
-    if ids := [each for (each,) in tx.rows(select(id_).where(of_former).limit(_BATCH))]:
+    if ids := [each for (each,) in tx.rows(select(id_).where(of_former).limit(BATCH))]:
         tx.change(table.update().where(of_former, id_.in_(ids)).values(job_columns(job)))
     return len(ids)
 
