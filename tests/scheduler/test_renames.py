@@ -4,14 +4,17 @@ from datetime import timedelta
 
 import pytest
 
-from quartzite import ConfigurationError, JobContext, JobSet, Key, Scheduler
+from quartzite import ConfigurationError, GroupLimit, JobContext, JobSet, Key, Scheduler
 from quartzite.model.job_data import encode_data
-from quartzite.model.lines import group_branch, job_line
+from quartzite.model.lines import group_branch, group_line, job_line
 from quartzite.runner import renames
 from quartzite.store.admin import renaming
+from quartzite.store.queue.claim_records import Capacity
+from quartzite.store.queue.due import Claimant
 from quartzite.store.queue.jobs import find_job
 from quartzite.store.queue.lines import line_columns
-from tests.scheduler.support import START, at, eventually
+from tests.scheduler.support import START, at, eventually, queue_of
+from tests.scheduler.test_mixed_lines import new_id
 
 pytestmark = pytest.mark.slow
 on_postgres = pytest.mark.parametrize("server", ["postgres"], indirect=True)
@@ -157,6 +160,23 @@ def test_a_job_that_runs_alone_keeps_its_order_while_its_backlog_moves(
         eventually(lambda: clock.advance() or len(runs) == 4)
 
     assert runs == [("new", n) for n in (4, 3, 2, 1)]
+
+
+@on_postgres
+def test_an_ordered_group_waits_for_a_former_names_triggers(cluster, version, clock, runs):
+    node = {"limits": {"acme": GroupLimit(1, "cluster", ordered=True)}}
+    _, bill = version("old", node, execution_group="acme")
+    new, charge = version("new", node, execution_group="acme")
+    bill.using(at=at(seconds=-1)).enqueue("a")
+    cluster.update("triggers", line_columns(group_line("acme"), -10, 0), trigger_state="WAITING")
+    charge.enqueue("b")
+    claim, claimant = queue_of(new).claiming.claim, Claimant("new", new._registry.by_code, new_id)
+
+    assert not any(claim(claimant, Capacity(1)).firings for _ in range(4))
+
+    with new:
+        clock.advance()
+    assert runs == [("new", "a"), ("new", "b")]
 
 
 @on_postgres

@@ -174,7 +174,8 @@ class Heads:
         else:
             moved_on = (row.next_fire_time or 0) > self.tx.now + _CLOCKS_APART
         belongs = line in self.jobs.lines_of(row)
-        return moved_on or not belongs or not (row.ours or self.peers.can_take(row, place))
+        is_awaited = row.ours or (place.is_ordered and self.jobs.is_renamed(row))
+        return moved_on or not belongs or not (is_awaited or self.peers.can_take(row, place))
 
     def _sift(self, line: Line, place: Place, heads: Sequence[AnyRow]) -> list[AnyRow]:
         """Those of a line's heads that this node may fire now."""

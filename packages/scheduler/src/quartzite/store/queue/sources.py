@@ -3,8 +3,10 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 
+from quartzite.jobs.definition import class_name_of
 from quartzite.model.keys import Key
 from quartzite.model.lines import Line
 from quartzite.model.settings import Settings
@@ -79,6 +81,14 @@ class Jobs:
                 self.exclusive.add(job_of(row))
                 if row.is_update_data or (definition and definition.save_data):
                     self.saving.add(job_of(row))
+
+    @cached_property
+    def _former_code(self) -> set[str]:
+        return {class_name_of(key) for job in self._code.values() for key in job.former_keys}
+
+    def is_renamed(self, row: AnyRow) -> bool:
+        """This node will move the trigger to its job's present name."""
+        return self.rows[job_of(row)].job_class_name in self._former_code
 
     def lines_of(self, row: AnyRow) -> tuple[Line, ...]:
         """A job's own line is among them only once its row has been read."""
