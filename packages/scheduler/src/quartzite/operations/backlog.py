@@ -15,7 +15,8 @@ from quartzite.operations.names import resolve_triggers
 from quartzite.store.db.manager import Returned
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries import listings
-from quartzite.store.queries.waiting import Cluster, due_counts, due_triggers
+from quartzite.store.queries.reasons import Cluster
+from quartzite.store.queries.waiting import due_counts, due_triggers
 
 
 class Backlog(Operations):
