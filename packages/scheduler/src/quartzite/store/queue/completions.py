@@ -227,20 +227,27 @@ class _Completion:
                 self.settlement.end(row, ending, runs_again=True)
                 return
         lost = firing.handed_over and not interrupted
-        error = None
+        self._settle(firing, row, fired, ending, kept, replaced=replaced, lost=lost)
+
+    def _settle(
+        self,
+        firing: FinishedFiring,
+        row: AnyRow,
+        fired: AnyRow,
+        ending: Ending,
+        kept: AnyRow | None,
+        *,
+        replaced: bool,
+        lost: bool,
+    ) -> None:
+        """The run has no further attempt: keep its failure and result, and tell what waits."""
+        claimed, superseded, error = firing.claimed, replaced and kept is None, None
         if ending is Ending.FAILURE or lost:
             error = _STOPPED_AT_SHUTDOWN if lost else firing.error or firing.summary or _NO_REASON
         settlement = self.settlement.of_kept(fired) if kept else self.settlement
         if error is not None and claimed.next is None:
             data = job_data.encode_data(claimed.trigger_data)
-            failed = FailedRun(
-                own,
-                fired,
-                data,
-                error,
-                firing.traceback,
-                claimed.attempt,
-            )
+            failed = FailedRun(kept or row, fired, data, error, firing.traceback, claimed.attempt)
             settlement.keep_failure(failed, None if superseded else ending)
         elif not superseded:
             settlement.end(row, ending)
