@@ -14,8 +14,7 @@ from quartzite.model.errors import StoreError
 from quartzite.store.queue import candidates, claiming, floods, floor, look_ahead, search_budget
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
-from tests.scheduler.support import at, eventually, queue_of, ticks
-from tests.scheduler.test_lines import (
+from tests.scheduler.lines_support import (
     LOCK_FIRST_WAITING,
     NO_SKIPPING,
     ONE,
@@ -24,6 +23,7 @@ from tests.scheduler.test_lines import (
     in_line,
     register,
 )
+from tests.scheduler.support import at, eventually, queue_of, ticks
 from tests.scheduler.test_postgres_backlog import ENTRIES, rows_read
 from tests.support.selection import ENGINES
 from tests.support.variants import first_on_every_engine, on_one_engine

@@ -15,8 +15,8 @@ from quartzite.store.queue import bookmarks, heads, search_budget
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from quartzite.store.queue.lines import HeadQuery, Wanted, line_columns
+from tests.scheduler.lines_support import calls, in_line, register
 from tests.scheduler.support import START, at, eventually, queue_of, ticks
-from tests.scheduler.test_lines import calls, in_line, register
 from tests.scheduler.test_turns import ROOMY
 from tests.support.variants import first_on_every_engine
 

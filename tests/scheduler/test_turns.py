@@ -8,8 +8,8 @@ import pytest
 from quartzite import Every, GroupLimit, Retry
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
+from tests.scheduler.lines_support import ORDERED, calls, in_line, register
 from tests.scheduler.support import START, at, eventually, queue_of
-from tests.scheduler.test_lines import ORDERED, calls, in_line, register
 from tests.support.variants import first_on_every_engine
 
 HELD_BY = {
