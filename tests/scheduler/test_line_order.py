@@ -220,6 +220,15 @@ def test_an_ordered_group_stops_waiting_for_a_retry_that_no_longer_comes_first(c
         eventually(lambda: ran == [0, 1])
 
 
+def a_failing_job_and_its_follower(cluster, clock):
+    scheduler, ran = cluster.node(limits=ORDERED), []
+    job = register([scheduler], lambda tenant, n: ran.append(n) or 1 / n, retry=Retry.fixed(1, 90))
+    first = job.using(key="first", at=clock.now(), on_conflict="replace")
+    first.enqueue("a", 0)
+    job.using(delay=1).enqueue("a", 1)
+    return scheduler, job, first, ran
+
+
 @first_on_every_engine(
     ["change", "saved_again"],
     higher=({"priority": 9}, False),
@@ -228,11 +237,7 @@ def test_an_ordered_group_stops_waiting_for_a_retry_that_no_longer_comes_first(c
     saved_again=({"priority": 1}, True),
 )
 def test_a_retry_stays_first_whatever_its_priority_and_queue(cluster, clock, change, saved_again):
-    scheduler, ran = cluster.node(limits=ORDERED), []
-    job = register([scheduler], lambda tenant, n: ran.append(n) or 1 / n, retry=Retry.fixed(1, 90))
-    first = job.using(key="first", at=clock.now(), on_conflict="replace")
-    first.enqueue("a", 0)
-    job.using(delay=1).enqueue("a", 1)
+    scheduler, job, first, ran = a_failing_job_and_its_follower(cluster, clock)
     with scheduler:
         clock.advance(10)
         if saved_again:
@@ -247,11 +252,7 @@ def test_a_retry_stays_first_whatever_its_priority_and_queue(cluster, clock, cha
 
 
 def test_a_change_that_leaves_a_trigger_in_its_line_keeps_its_place(cluster, clock):
-    scheduler, ran = cluster.node(limits=ORDERED), []
-    job = register([scheduler], lambda tenant, n: ran.append(n) or 1 / n, retry=Retry.fixed(1, 90))
-    first = job.using(key="first", at=clock.now(), on_conflict="replace")
-    first.enqueue("a", 0)
-    job.using(delay=1).enqueue("a", 1)
+    scheduler, _, first, ran = a_failing_job_and_its_follower(cluster, clock)
     with scheduler:
         clock.advance(10)
         scheduler.triggers.update("first", description="It fails.", priority=5)
