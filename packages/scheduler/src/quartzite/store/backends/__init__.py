@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from quartzite.store.backends.driver_batches import DriverBatches
-from quartzite.store.backends.mysql import MySqlBatches
+from quartzite.store.backends.mysql.batches import MySqlBatches
+from quartzite.store.backends.mysql.queue import MySqlQueue
 from quartzite.store.backends.postgres.batches import PostgresBatches
 from quartzite.store.backends.postgres.queue import PostgresQueue
 from quartzite.store.backends.sqlite import SqliteWriteLock
@@ -19,7 +20,7 @@ class StoreBackend(NamedTuple):
 
 
 _BACKENDS = {
-    "mysql": StoreBackend(batches=MySqlBatches),
+    "mysql": StoreBackend(queue=MySqlQueue, batches=MySqlBatches),
     "postgres": StoreBackend(queue=PostgresQueue, batches=PostgresBatches),
     "sqlite": StoreBackend(batches=DriverBatches, write_lock=SqliteWriteLock),
 }

@@ -1,0 +1,1 @@
+"""The parts of the store that are written for MySQL and MariaDB."""
