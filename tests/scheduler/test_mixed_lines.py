@@ -254,3 +254,48 @@ def test_a_long_search_of_an_absent_nodes_line_is_not_soon_repeated(cluster, mon
     node.job.using(queue="a").enqueue("a", "ours")
     claimant = Claimant(node.name, node.code, new_id)
     assert any(node.queue.claiming.claim(claimant, Capacity(1)).firings for _ in range(5))
+
+
+@first_on_every_engine(
+    ["places", "peer_is_there"], shared=(2, True), in_order=(1, True), absent=(1, False)
+)
+def test_a_survey_leaves_out_a_line_that_is_only_for_a_peer(cluster, places, peer_is_there):
+    limit = GroupLimit(places, "cluster")
+    node, _ = Node(cluster, "a", limit), Node(cluster, "b" if peer_is_there else "c", limit)
+    node.job.using(queue="b", at=at(hours=-2)).enqueue_many(calls("a", 3))
+    claiming, claimant = node.queue.claiming, Claimant(node.name, node.code, new_id)
+
+    def is_worth_a_claim():
+        claiming.start_over()
+        claiming.next_due(claimant)
+        return claiming._sources.lines.any_ready(ticks(START))
+
+    line_up(cluster, node, 0)
+    assert not is_worth_a_claim()
+    line_up(cluster, node, 1)
+    assert is_worth_a_claim() == (places > 1 or not peer_is_there)
+
+
+def test_the_heads_of_many_lines_come_in_order(cluster):
+    node, tenants = Node(cluster, "a", 1), "abcdefghijklmn"
+    receipts = node.job.using(queue="a").enqueue_many(calls(tenants, 3))
+    for each in tenants:
+        columns = line_columns(group_line(each), -10, 0)
+        cluster.update("triggers", columns, execution_group=f"t:{each}")
+    names = {x: [r.key.name for r in receipts[3 * n :][:3]] for n, x in enumerate(tenants)}
+
+    def read(tx):
+        query = HeadQuery(Claimant(node.name, node.code, new_id).filter(tx), only_ours=True)
+        wanted = [Wanted(group_line(x).id, 1 + n % 2) for n, x in enumerate(tenants)]
+        firsts = node.queue.claiming.read_heads(tx, query, wanted)
+        start = {row.py_line: (row.next_fire_time, row.trigger_name) for row in firsts}
+        resumed = [Wanted(line, 2, *place) for line, place in start.items()]
+        return firsts, node.queue.claiming.read_heads(
+            tx, query._replace(resume=(-10, "same_time")), resumed
+        )
+
+    firsts, resumed = node.scheduler._transactions.read(read)
+    for n, x in enumerate(tenants):
+        line = group_line(x).id
+        assert [r.trigger_name for r in firsts if r.py_line == line] == names[x][: 1 + n % 2]
+        assert [r.trigger_name for r in resumed if r.py_line == line] == names[x][n % 2 :][:2]

@@ -49,9 +49,7 @@ class Bookmarks:
     def clear(self) -> None:
         self._lines = {}
 
-    def read(
-        self, tx: Transaction, query: HeadQuery, wanted: Sequence[Wanted], *, patient: bool = False
-    ) -> list[AnyRow]:
+    def read(self, tx: Transaction, query: HeadQuery, wanted: Sequence[Wanted]) -> list[AnyRow]:
         """A `ReadHeads` that finds only the node's own triggers."""
         marks = {each.line: self._lines.setdefault(each.line, _Bookmark()) for each in wanted}
         missing, rows = {each.line: each.most for each in wanted}, list[AnyRow]()
@@ -70,7 +68,7 @@ class Bookmarks:
         short = [Wanted(line, most) for line, most in missing.items() if most]
         for first, some in group_by(short, lambda each: marks[each.line].unsearched).items():
             if first is not None:
-                rows += self._search(tx, query._replace(from_rank=first), some, marks, patient)
+                rows += self._search(tx, query._replace(from_rank=first), some, marks)
         return rows
 
     def _search(
@@ -79,14 +77,13 @@ class Bookmarks:
         query: HeadQuery,
         wanted: Sequence[Wanted],
         marks: Mapping[int, _Bookmark],
-        patient: bool,
     ) -> list[AnyRow]:
         began, rows = time.monotonic(), self._read_heads(tx, query, wanted)
         took, by_line = time.monotonic() - began, group_by(rows, attrgetter("py_line"))
         for each in wanted:
             mark, found = marks[each.line], by_line.get(each.line, [])
             mark.unsearched = found[-1].py_rank + 1 if len(found) == each.most else None
-            mark.pause.pay_for(took, patient=patient)
+            mark.pause.pay_for(took, in_vain=not (found or mark.firsts))
             for row in found:
                 mark.note(row)
         return rows

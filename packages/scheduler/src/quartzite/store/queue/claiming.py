@@ -152,7 +152,7 @@ class Claiming:
     ) -> dict[Line, LineStatus]:
         ids = self.list_lines(tx, claimant.filter(tx))
         self._has_lines = bool(ids)
-        return survey(tx, claimant, self.read_heads, [id_ for id_ in ids if id_ not in known])
+        return survey(tx, claimant, self._sources, [id_ for id_ in ids if id_ not in known])
 
     def claim(self, claimant: Claimant, capacity: Capacity) -> Claim:
         """Fire due triggers. A claim that the database refuses comes back empty, with `more`."""

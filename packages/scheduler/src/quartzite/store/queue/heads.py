@@ -1,7 +1,6 @@
 """Reading and locking the first triggers of the lines that have room."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from operator import attrgetter
 
 from quartzite.model import codes
@@ -108,17 +107,17 @@ class Heads:
             if rows and not rows[0].ours and keeps_order(places[line].limit)
             if self._must_leave(line, rows[0])
         }
-        for line, ours in self._read_ours(reader, stranded, patient=True).items():
+        for line, ours in self._read_ours(reader, stranded).items():
             if not ours:
                 places[line].ahead = turn_of(heads[line][0])[0]  # A peer may have added ours since.
                 heads[line] = []
 
     def _read_ours(
-        self, reader: LineReader, counts: Mapping[Line, int], *, patient: bool = False
+        self, reader: LineReader, counts: Mapping[Line, int]
     ) -> dict[Line, list[AnyRow]]:
         if counts:
             self._sources.bookmarks.expire()
-        return reader.read(counts, partial(self._sources.bookmarks.read, patient=patient))
+        return reader.read(counts, self._sources.bookmarks.read)
 
     def _pass_peers(
         self, reader: LineReader, heads: dict[Line, list[AnyRow]], counts: Mapping[Line, int]
@@ -174,8 +173,7 @@ class Heads:
         else:
             moved_on = (row.next_fire_time or 0) > self.tx.now + _CLOCKS_APART
         belongs = line in self.jobs.lines_of(row)
-        is_awaited = row.ours or (place.is_ordered and self.jobs.is_renamed(row))
-        return moved_on or not belongs or not (is_awaited or self.peers.can_take(row, place))
+        return moved_on or not belongs or self.peers.is_stranded(row, place.limit)
 
     def _sift(self, line: Line, place: Place, heads: Sequence[AnyRow]) -> list[AnyRow]:
         """Those of a line's heads that this node may fire now."""

@@ -7,12 +7,13 @@ from functools import cached_property
 from sqlalchemy import func, select
 
 from quartzite.jobs.manifests import Manifests, serves
-from quartzite.rules import parse_rate
+from quartzite.rules import GroupLimit, parse_rate
 from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.rows import job_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.admission import Place
 from quartzite.store.queue.due import execution_group_of
+from quartzite.store.queue.lines import is_shared
 from quartzite.store.queue.manifests import read_manifests
 from quartzite.store.queue.sources import Jobs
 
@@ -38,9 +39,15 @@ class Peers:
             if serves(each, code, row.py_queue) and (on_standby or each is None or not each.standby)
         }
 
-    def can_take(self, row: AnyRow, place: Place) -> bool:
-        """A node on standby does not count where it would hold others up, unless in order."""
-        return bool(self._able_to_run(row, on_standby=place.is_ordered or not place.is_shared))
+    def is_stranded(self, head: AnyRow, limit: GroupLimit | None) -> bool:
+        """No node will take this trigger from a line with this limit.
+
+        A node on standby does not count where it would hold others up, unless in order.
+        """
+        ordered = limit is not None and limit.ordered
+        if head.ours or (ordered and self._jobs.is_renamed(head)):
+            return False
+        return not self._able_to_run(head, on_standby=ordered or not is_shared(limit))
 
     def places_kept(self, place: Place, first: AnyRow) -> int:
         """One for each worker that could start a peer's trigger, or else one so that none starves.

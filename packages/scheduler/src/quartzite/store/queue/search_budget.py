@@ -7,7 +7,7 @@ from typing import TypeVar
 
 _PAUSE_PER_SECOND = 20
 _LONGEST_PAUSE = 5.0
-_LONGEST_PATIENT_PAUSE = 60.0
+_LONGEST_PAUSE_IN_VAIN = 60.0
 
 Found = TypeVar("Found")
 
@@ -41,8 +41,8 @@ class Pause:
     def is_over(self) -> bool:
         return time.monotonic() >= self._ends
 
-    def pay_for(self, seconds_of_search: float, *, patient: bool = False) -> None:
-        """A `patient` search seldom finds anything, and may have to be repeated for hours."""
-        longest = _LONGEST_PATIENT_PAUSE if patient else _LONGEST_PAUSE
+    def pay_for(self, seconds_of_search: float, *, in_vain: bool = False) -> None:
+        """A search that is `in_vain` may have to be repeated for hours."""
+        longest = _LONGEST_PAUSE_IN_VAIN if in_vain else _LONGEST_PAUSE
         now, pause = time.monotonic(), _PAUSE_PER_SECOND * seconds_of_search
         self._ends = min(max(self._ends, now) + pause, now + longest)
