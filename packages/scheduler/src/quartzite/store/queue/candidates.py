@@ -55,12 +55,12 @@ class Candidates:
         due = sources.lanes.lock_due(tx, where, span, most)
         from_lanes = list(itertools.chain(*due.rows.values()))
         jobs.read(map(job_of, from_lanes))
-        met = {line.id: line for row in from_lanes for line in jobs.lines_of(row)}.values()
-        self.admission.count([*ready, *met])
+        needs = dict.fromkeys(map(jobs.lines_of, from_lanes))
+        self.admission.count([*ready, *itertools.chain(*needs)])
         places = self.admission.places
         # A stalled line's backlog is still there, although this claim has not read it.
         sources.shared_backlogs &= where.exclusions.stalled
-        for lines in set(map(jobs.lines_of, from_lanes)) if due.more else ():
+        for lines in needs if due.more else ():
             if any(places[line].is_shared for line in lines):
                 sources.shared_backlogs.add(lines[0])
         with_room = [line for line, place in places.items() if place.room > 0]
@@ -68,12 +68,16 @@ class Candidates:
         from_lines: list[AnyRow] = []
         if places:
             self._keep_turns(where, span, due)
+            in_order = [
+                (line, row)
+                for row in from_lanes
+                if not row.py_recurring and (line := self._ordered_line(row))
+            ]
             began = time.monotonic()
-            self._look_below(where, span, from_lanes)
+            self._look_below(where, span, [row for _, row in in_order])
             self.seconds_below = time.monotonic() - began
-            for row in from_lanes:
-                if not row.py_recurring and (line := self._ordered_line(row)):
-                    self.heads.note_in_lane(line, row)
+            for line, row in in_order:
+                self.heads.note_in_lane(line, row)
             from_lines = self.heads.lock(where)
             # A run may have saved the job's data just before it let go of the job.
             jobs.read(jobs.saving, again=True)
@@ -85,7 +89,7 @@ class Candidates:
         place = self.admission.places.get(lines[0]) if lines else None
         return lines[0] if place and keeps_order(place.limit) else None
 
-    def _look_below(self, where: DueFilter, span: Span, rows: Sequence[AnyRow]) -> None:
+    def _look_below(self, where: DueFilter, span: Span, ordered: Sequence[AnyRow]) -> None:
         """An earlier one-off of a line may lie under the floor, if it was committed late.
 
         The look may read past a whole backlog. It also serves the triggers that later claims will
@@ -97,7 +101,6 @@ class Candidates:
         tx, (floor, checked) = self.tx, self._sources.checked
         if floor != span.floor or len(checked) > _MOST_CHECKED:
             self._sources.checked = span.floor, (checked := set())
-        ordered = (row for row in rows if not row.py_recurring and self._ordered_line(row))
         for lane, later in group_by(ordered, lane_of).items():
             if checked.issuperset(map(place_of, later)):
                 continue
