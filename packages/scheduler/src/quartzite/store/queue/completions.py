@@ -99,6 +99,28 @@ def _is_same_call(firing: ClaimedFiring, row: AnyRow) -> bool:
     return job_data.call_part(stored) == job_data.call_part(firing.trigger_data)
 
 
+class _Run:
+    """How a finished firing stands to its locked trigger, which may have changed meanwhile."""
+
+    def __init__(self, firing: FinishedFiring, row: AnyRow, fired: AnyRow) -> None:
+        claimed = firing.claimed
+        self.row, self.fired = row, fired
+        self.interrupted = firing.interrupted or fired.interrupt_requested_time is not None
+        kept = kept_trigger(row, claimed.id)
+        self.own = kept or row
+        """The trigger with the run's own options."""
+        self.kept = kept is not None
+        """The row is a newcomer's, but this job is to go on beside that."""
+        self.replaced = (
+            self.kept or row.prev_fire_time is None or row.start_time != claimed.trigger_start
+        )
+        self.superseded = self.replaced and not self.kept
+        self.latest = not self.replaced and row.prev_fire_time == claimed.stamp
+        """The trigger has not fired again."""
+        self.goes_on = self.latest or self.kept
+        """No later run has taken its place on its trigger."""
+
+
 class _Completion:
     def __init__(
         self, tx: Transaction, options: CompletionOptions, firings: Sequence[FinishedFiring]
@@ -179,33 +201,27 @@ class _Completion:
         claimed, recover = firing.claimed, firing.claimed.definition.recover
         if fired.state != codes.EXECUTING or (recover and not fired.requests_recovery):
             return  # It was disowned: its trigger was removed, or another run has decided.
-        kept = kept_trigger(row, claimed.id)
-        if firing.unschedule == "trigger" and not kept:  # Otherwise the row is a newcomer's.
+        run = _Run(firing, row, fired)
+        if firing.unschedule == "trigger" and not run.kept:  # Otherwise the row is a newcomer's.
             self.unscheduled.add(claimed.trigger)
-        replaced = (
-            bool(kept) or row.prev_fire_time is None or row.start_time != claimed.trigger_start
-        )
-        latest = not replaced and row.prev_fire_time == claimed.stamp
-        interrupted = firing.interrupted or fired.interrupt_requested_time is not None
         unstarted = firing.ending is Ending.UNSTARTED
-        own, superseded = kept or row, replaced and kept is None
-        if firing.snooze is not None and not (interrupted or firing.unschedule):
+        if firing.snooze is not None and not (run.interrupted or firing.unschedule):
             until = self.tx.now + firing.snooze
-            if superseded:
+            if run.superseded:
                 if claimed.next is None and not _is_same_call(claimed, row):
                     firing = self._failed(firing, _SNOOZE_SUPERSEDED)
-            elif until <= (own.end_time or until):
-                run = replace(claimed, next=None, timelines=None) if kept else claimed
-                row, in_place = reruns.going_on(row, fired), latest or kept is not None
-                snooze(self.tx, self.changes, reruns, run, row, fired, until, latest=in_place)
+            elif until <= (run.own.end_time or until):
+                last = replace(claimed, next=None, timelines=None) if run.kept else claimed
+                row = reruns.going_on(row, fired)
+                snooze(self.tx, self.changes, reruns, last, row, fired, until, latest=run.goes_on)
                 self.runs_again.add(claimed.id)
                 return
             else:
                 firing = self._failed(firing, _SNOOZED_TOO_LONG)
-        if latest:
+        if run.latest:
             start_delay(self.tx, self.changes, row, firing.ended)
-        if not interrupted and (unstarted or (firing.handed_over and recover)):
-            if unstarted and latest and self._is_as_claimed(claimed, row):
+        if not run.interrupted and (unstarted or (firing.handed_over and recover)):
+            if unstarted and run.latest and self._is_as_claimed(claimed, row):
                 self._hand_back(claimed, row, fired)
             else:
                 reruns.add(row, fired)
@@ -214,47 +230,43 @@ class _Completion:
         ending = Ending.CANCELLATION if unstarted else firing.ending
         if ending is Ending.SUCCESS:
             ending = _REPORTED.get(firing.result, ending)
-        if latest and not has_fixed_delay(row):
+        if run.latest and not has_fixed_delay(row):
             skip_overlapped(self.tx, self.changes, self.misfires, firing, row)
-        final = superseded or interrupted or firing.unschedule or _FAIL in firing.error_types
-        if ending is Ending.FAILURE and not final:
-            if (latest or kept) and (when := self.retries.time_for(firing, own, is_last=replaced)):
-                self.retries.schedule(claimed, reruns.going_on(row, fired), fired, when)
-                self.runs_again.add(claimed.id)
-                return
-            if self.retries.give_up(firing, own, is_last=replaced):
-                self.retries.hold(firing, row := reruns.going_on(row, fired))
-                self.settlement.end(row, ending, runs_again=True)
-                return
-        lost = firing.handed_over and not interrupted
-        self._settle(firing, row, fired, ending, kept, replaced=replaced, lost=lost)
+        if not (ending is Ending.FAILURE and self._tries_again(firing, run, reruns)):
+            self._settle(firing, run, ending)
 
-    def _settle(
-        self,
-        firing: FinishedFiring,
-        row: AnyRow,
-        fired: AnyRow,
-        ending: Ending,
-        kept: AnyRow | None,
-        *,
-        replaced: bool,
-        lost: bool,
-    ) -> None:
+    def _tries_again(self, firing: FinishedFiring, run: _Run, reruns: Reruns) -> bool:
+        """Give a failed run a retry, or a pause that ends in another attempt, if it is due one."""
+        if run.superseded or run.interrupted or firing.unschedule or _FAIL in firing.error_types:
+            return False
+        retries, is_last = self.retries, run.replaced
+        if run.goes_on and (when := retries.time_for(firing, run.own, is_last=is_last)):
+            retries.schedule(firing.claimed, reruns.going_on(run.row, run.fired), run.fired, when)
+            self.runs_again.add(firing.claimed.id)
+            return True
+        if is_held := retries.give_up(firing, run.own, is_last=is_last):
+            retries.hold(firing, row := reruns.going_on(run.row, run.fired))
+            self.settlement.end(row, Ending.FAILURE, runs_again=True)
+        return is_held
+
+    def _settle(self, firing: FinishedFiring, run: _Run, ending: Ending) -> None:
         """The run has no further attempt: keep its failure and result, and tell what waits."""
-        claimed, superseded, error = firing.claimed, replaced and kept is None, None
-        if ending is Ending.FAILURE or lost:
-            error = _STOPPED_AT_SHUTDOWN if lost else firing.error or firing.summary or _NO_REASON
-        settlement = self.settlement.of_kept(fired) if kept else self.settlement
+        claimed, row, error = firing.claimed, run.row, None
+        if firing.handed_over and not run.interrupted:
+            error = _STOPPED_AT_SHUTDOWN
+        elif ending is Ending.FAILURE:
+            error = firing.error or firing.summary or _NO_REASON
+        settlement = self.settlement.of_kept(run.fired) if run.kept else self.settlement
         if error is not None and claimed.next is None:
             data = job_data.encode_data(claimed.trigger_data)
-            failed = FailedRun(kept or row, fired, data, error, firing.traceback, claimed.attempt)
-            settlement.keep_failure(failed, None if superseded else ending)
-        elif not superseded:
+            failed = FailedRun(run.own, run.fired, data, error, firing.traceback, claimed.attempt)
+            settlement.keep_failure(failed, None if run.superseded else ending)
+        elif not run.superseded:
             settlement.end(row, ending)
-        if firing.unschedule and not replaced:  # It has finished, so its removal cancels nothing.
+        if firing.unschedule and not run.replaced:  # It has finished, so removal cancels nothing.
             self.changes.set(claimed.trigger, trigger_state=codes.COMPLETE)
         if claimed.next is None or firing.unschedule:
-            data = data_of_run(row, claimed.id)[0] if replaced else row.job_data
+            data = data_of_run(row, claimed.id)[0] if run.replaced else row.job_data
             if data or firing.value is not None or ending is not Ending.SUCCESS:
                 self.settlement.keep_result(claimed.trigger, data, _ended(firing, ending, error))
 
@@ -331,7 +343,8 @@ class _Completion:
             return
         # Continuations are settled by now, or have moved to a recovery trigger.
         delete_triggers(self.tx, finished, durable=all(firing.claimed.durable for firing in done))
-        remove_triggers(self.tx, [*lock_triggers(self.tx, self.unscheduled).values()])
+        if self.unscheduled:
+            remove_triggers(self.tx, [*lock_triggers(self.tx, self.unscheduled).values()])
         hand_on_keys(self.tx, freed)  # Only now, or an heir would be unscheduled.
         for firing in done:
             if firing.unschedule == "job":
