@@ -150,7 +150,7 @@ def test_triggers_leave_the_line_of_a_former_name(cluster, version, group):
 def test_a_job_that_runs_alone_keeps_its_order_while_its_backlog_moves(
     version, clock, runs, monkeypatch
 ):
-    monkeypatch.setattr(renaming, "BATCH", 1)
+    monkeypatch.setattr(renaming, "_BATCH", 1)
     monkeypatch.setattr(renames, "_BATCHES_PER_STEP", 1)
     (_, bill), (new, _) = version("old", concurrent=False), version("new", concurrent=False)
     for n in (1, 2, 3, 4):

@@ -8,6 +8,7 @@ from quartzite.jobs.definition import JobDefinition
 from quartzite.model.keys import Key
 from quartzite.runner.state import NodeState
 from quartzite.store.admin import renaming
+from quartzite.store.admin.renaming import Batch
 from quartzite.store.db.held_rows import RowHeldError
 from quartzite.store.db.manager import TransactionManager
 
@@ -55,35 +56,35 @@ class Renames:
         It does while a backlog moves, too, since the batches come in no order.
         """
 
-        def repeat(batch: Callable[..., int]) -> tuple[int, bool]:
-            work, count = partial(batch, former=former, job=job), 0
+        def repeat(move: Callable[..., Batch]) -> tuple[int, Batch]:
+            """Return how many rows have moved, and the last batch."""
+            work, count = partial(move, former=former, job=job), 0
             for _ in range(_BATCHES_PER_STEP):
-                if not (some := transactions.brief.write(work)):
-                    return count, True
-                count += some
-            return count, False
+                if not (last := transactions.brief.write(work)).moved:
+                    break
+                count += last.moved
+            return count, last
 
         old = transactions.read(partial(renaming.find_former, former=former, job=job))
-        count, is_active = 0, self._state.active
+        count, triggers, is_active = 0, Batch(), self._state.active
         if old is not None:
             self._without_records.discard(former)
             if not is_active:
                 return 0, True
             if old.doubled or old.kept_queues is not None:
-                count, _ = repeat(renaming.move_some)
+                count, triggers = repeat(renaming.move_some)
             if count:
                 logger.info("The job %s has taken over %d triggers of %s", job.key, count, former)
-        is_moving = count == _BATCHES_PER_STEP * renaming.BATCH
         if (
             is_active
             and former not in self._without_records
             and not transactions.read(partial(renaming.owners_of, former=former))
         ):
-            records, is_done = repeat(renaming.move_some_records)
+            records, last = repeat(renaming.move_some_records)
             count += records
-            if is_done:
+            if not last.moved:
                 self._without_records.add(former)
-        return count, is_moving or (old is not None and old.is_in_use(job))
+        return count, triggers.is_full or (old is not None and old.is_in_use(job))
 
 
 def _runs_alone(job: JobDefinition) -> bool:

@@ -6,6 +6,7 @@ the last node that has that name has gone.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import Table, select
 
@@ -38,7 +39,13 @@ from quartzite.store.queue.removal import (
 )
 from quartzite_core.dialect.runtime import RowLock
 
-BATCH = 500
+_BATCH = 500
+
+
+class Batch(NamedTuple):
+    moved: int = 0
+    is_full: bool = False
+    """A backlog is left, and not just what an old process has enqueued meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -97,16 +104,16 @@ def declared_triggers(tx: Transaction, jobs: Iterable[Key]) -> dict[Key, int]:
     }
 
 
-def move_some(tx: Transaction, former: Key, job: JobDefinition) -> int:
-    """Move a batch of the triggers that are free to go, and return how many there were."""
+def move_some(tx: Transaction, former: Key, job: JobDefinition) -> Batch:
+    """Move a batch of the triggers that are free to go."""
     tx.lock("STATE_ACCESS")  # No node joins meanwhile.
     tx.never_wait()
     if (old := find_former(tx, former, job)) is None:
-        return 0
+        return Batch()
     # A node of the earlier version has come back and declared its schedule anew.
     remove_triggers(tx, list(lock_triggers(tx, old.doubled).values()))
     if (kept := old.kept_queues) is None:
-        return 0
+        return Batch()
     require_job(tx, job.key, {job.key: job})
     if job.save_data and not old.is_in_use(job):
         _move_data(tx, old.row, job)
@@ -114,7 +121,7 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> int:
     query = select(triggers).where(tx.where(triggers, **job_columns(former)))
     if kept:
         query = query.where(triggers.c.py_queue.not_in(sorted(kept)))
-    found = tx.rows(query, RowLock.SKIP_LOCKED, most=BATCH)
+    found = tx.rows(query, RowLock.SKIP_LOCKED, most=_BATCH)
     rows = [row for row in found if key_of(row) not in old.running]
     _move_triggers(tx, rows, job.key)
     for key, row in lock_triggers(tx, old.declared.keys() & map(key_of, rows)).items():
@@ -125,7 +132,7 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> int:
                 tx.tables.job_details, JOB, [job_columns(job_of(row)) | {"is_durable": False}]
             )
         drop_unused_jobs(tx, [former])
-    return len(rows)
+    return Batch(len(rows), is_full=len(found) == _BATCH)
 
 
 def _move_data(tx: Transaction, old: AnyRow, job: JobDefinition) -> None:
@@ -173,8 +180,8 @@ def _move_declared(tx: Transaction, row: AnyRow, places: Sequence[Key]) -> None:
     delete_triggers(tx, [row], durable=True)
 
 
-def move_some_records(tx: Transaction, former: Key, job: JobDefinition) -> int:
-    """Move a batch of failures or history, and return how many there were."""
+def move_some_records(tx: Transaction, former: Key, job: JobDefinition) -> Batch:
+    """Move a batch of failures or history, or else the job's status and its copies."""
     tx.lock("STATE_ACCESS")
     tables = tx.tables
     records = [(tables.py_failures, "failure_id")]
@@ -182,16 +189,16 @@ def move_some_records(tx: Transaction, former: Key, job: JobDefinition) -> int:
         records += [(tables.execution_history, "entry_id"), (tables.misfire_history, "entry_id")]
     for table, id_column in records:
         if count := _move_rows(tx, table, id_column, former, job.key):
-            return count
+            return Batch(count, is_full=count == _BATCH)
     if tx.history:
         _move_status(tx, former, job.key)
     _move_copies(tx, former, job)
-    return 0
+    return Batch()
 
 
 def _move_rows(tx: Transaction, table: Table, id_column: str, former: Key, job: Key) -> int:
     of_former, id_ = tx.where(table, **job_columns(former)), table.c[id_column]
-    if ids := [each for (each,) in tx.rows(select(id_).where(of_former).limit(BATCH))]:
+    if ids := [each for (each,) in tx.rows(select(id_).where(of_former).limit(_BATCH))]:
         tx.change(table.update().where(of_former, id_.in_(ids)).values(job_columns(job)))
     return len(ids)
 
