@@ -76,6 +76,15 @@ def test_triggers_failures_history_and_copies_follow(cluster, version, clock, ru
 
 
 @on_postgres
+def test_a_copy_that_an_old_process_adds_later_follows_too(version, clock, runs):
+    (old, bill), (new, _) = version("old"), version("new")
+    with new:
+        old.jobs.run_now(old.jobs.add(bill, "copy"), {"what": "copy"})
+        clock.advance()
+    assert runs == [("new", "copy")]
+
+
+@on_postgres
 def test_a_rolling_deploy_neither_doubles_nor_moves_a_schedule(version, clock, runs):
     (old, _), (new, charge) = version("old", every="1h"), version("new", every="1h")
     with old:

@@ -23,7 +23,7 @@ class Renames:
         self.jobs: list[JobDefinition] = []
         """Those that have former names."""
         self._without_records: set[Key] = set()
-        """The former names under which no failures or history are left."""
+        """The former names under which no failures, history or copies are left."""
         self.on_change: Callable[[], None] = lambda: None
 
     def add(self, jobs: Sequence[JobDefinition]) -> None:
@@ -67,8 +67,9 @@ class Renames:
 
         old = transactions.read(partial(renaming.find_former, former=former, job=job))
         count, triggers, is_active = 0, Batch(), self._state.active
-        if old is not None:
+        if old is not None or transactions.read(partial(renaming.copies_of, former=former)):
             self._without_records.discard(former)
+        if old is not None:
             if not is_active:
                 return 0, True
             if old.doubled or old.kept_queues is not None:

@@ -223,14 +223,18 @@ def _move_status(tx: Transaction, former: Key, job: Key) -> None:
         tx.insert(table, [merged])
 
 
-def _move_copies(tx: Transaction, former: Key, job: JobDefinition) -> None:
+def copies_of(tx: Transaction, former: Key) -> set[Key]:
     """The jobs that `jobs.add` made of this code keep their own keys."""
     jobs = tx.tables.job_details
     query = select(jobs.c.job_name, jobs.c.job_group, jobs.c.job_class_name).where(
         tx.where(jobs, job_class_name=(code := class_name_of(former)))
     )
-    keys = {job_of(row) for row in tx.rows(query) if row.job_class_name == code} - {former}
-    rows = tx.fetch(jobs, JOB, keys, JOB, RowLock.UPDATE)
+    return {job_of(row) for row in tx.rows(query) if row.job_class_name == code} - {former}
+
+
+def _move_copies(tx: Transaction, former: Key, job: JobDefinition) -> None:
+    jobs = tx.tables.job_details
+    rows = tx.fetch(jobs, JOB, copies_of(tx, former), JOB, RowLock.UPDATE)
     tx.update(
         jobs, JOB, [job_columns(job_of(row)) | {"job_class_name": job.class_name} for row in rows]
     )
