@@ -4,7 +4,16 @@ from datetime import timedelta
 
 import pytest
 
-from quartzite import ConfigurationError, GroupLimit, JobContext, JobSet, Key, Scheduler
+from quartzite import (
+    ConfigurationError,
+    ConflictError,
+    Every,
+    GroupLimit,
+    JobContext,
+    JobSet,
+    Key,
+    Scheduler,
+)
 from quartzite.model.job_data import encode_data
 from quartzite.model.lines import group_branch, group_line, job_line
 from quartzite.runner import renames
@@ -82,6 +91,24 @@ def test_a_copy_that_an_old_process_adds_later_follows_too(version, clock, runs)
         old.jobs.run_now(old.jobs.add(bill, "copy"), {"what": "copy"})
         clock.advance()
     assert runs == [("new", "copy")]
+
+
+@pytest.mark.parametrize("first", ["old", "new"])
+def test_both_names_share_their_keys(version, first):
+    (scheduler, holder), (_, other) = version(first), version({"old": "new", "new": "old"}[first])
+    holder.using(key="k").enqueue("a")
+
+    assert other.using(key="k", on_conflict="keep").enqueue("b").status == "kept"
+    assert other.using(key="k", on_conflict="replace").enqueue("c").status == "replaced"
+    assert [each.arguments for each in scheduler.triggers.list()] == [{"what": "c"}]
+
+
+@on_postgres
+def test_a_copy_does_not_share_a_former_names_keys(version):
+    (_, bill), (new, charge) = version("old"), version("new")
+    bill.using(key="k").enqueue()
+    with pytest.raises(ConflictError, match="belongs to the job billing"):
+        new.schedule(new.jobs.add(charge, "copy"), Every("1h"), name="k", on_conflict="replace")
 
 
 @on_postgres

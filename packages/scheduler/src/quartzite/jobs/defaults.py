@@ -1,4 +1,4 @@
-"""A job's queue, priority, execution group and node, as its row keeps them.
+"""A job's queue, priority, execution group, node and former names, as its row keeps them.
 
 A process without the job's code starts it with the same options as one that has the code.
 """
@@ -13,13 +13,14 @@ from typing import Any
 from quartzite.jobs.options import JobWideOptions
 from quartzite.model.codes import DEFAULT_PRIORITY, DEFAULT_QUEUE
 from quartzite.model.job_data import data_or_nothing, users_part
+from quartzite.model.keys import Key
 from quartzite.model.settings import check_queue
 from quartzite.rules import ScheduleError, fill_group, group_fields
 
 Placement = tuple[str, int, str | None, str | None]
 """A queue, a priority, an execution group and a preferred node, which is * if automatic."""
 
-_FIELDS = "fields"
+_FIELDS, _FORMER = "fields", "former"
 
 
 def group_of_call(
@@ -34,6 +35,7 @@ class JobDefaults:
     options: Mapping[str, Any] = field(default_factory=dict)
     fields: Mapping[str, Any] = field(default_factory=dict)
     """What fills the execution group's template where a call leaves a parameter out."""
+    former_keys: tuple[Key, ...] = ()
 
     @cached_property
     def placement(self) -> Placement:
@@ -81,6 +83,8 @@ def encode_defaults(defaults: JobDefaults) -> str | None:
         with suppress(ScheduleError):  # The parameter has no default that could name a group.
             text = fill_group(f"<{{{name}}}>", defaults.fields)[1:-1]
             document.setdefault(_FIELDS, {})[name] = text
+    if defaults.former_keys:
+        document[_FORMER] = defaults.former_keys
     return json.dumps(document, sort_keys=True, separators=(",", ":")) if document else None
 
 
@@ -89,4 +93,8 @@ def decode_defaults(stored: str | None) -> JobDefaults:
     document = data_or_nothing(stored)
     options = {name: document[name] for name in JobWideOptions.__annotations__ if name in document}
     fields = document.get(_FIELDS)
-    return JobDefaults(options, fields if isinstance(fields, dict) else {})
+    try:
+        former = tuple(Key(*pair) for pair in document.get(_FORMER, ()))
+    except TypeError:
+        former = ()
+    return JobDefaults(options, fields if isinstance(fields, dict) else {}, former)

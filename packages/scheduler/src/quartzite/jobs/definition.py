@@ -68,7 +68,7 @@ class JobDefinition:
 
     @cached_property
     def trigger_defaults(self) -> JobDefaults:
-        return JobDefaults(self.defaults, self.parameters.defaults)
+        return JobDefaults(self.defaults, self.parameters.defaults, self.former_keys)
 
     @cached_property
     def returns(self) -> Codec:

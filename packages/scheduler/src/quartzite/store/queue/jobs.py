@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from sqlalchemy.exc import IntegrityError
 
-from quartzite.jobs.defaults import encode_defaults
-from quartzite.jobs.definition import JobDefinition
+from quartzite.jobs.defaults import decode_defaults, encode_defaults
+from quartzite.jobs.definition import JobDefinition, class_name_of
 from quartzite.model import job_data
 from quartzite.model.errors import NotFoundError, StoreError
 from quartzite.model.keys import Key
@@ -42,6 +42,15 @@ def find_job(
 ) -> AnyRow | None:
     rows = tx.fetch(tx.tables.job_details, JOB, [key], columns, lock)
     return rows[0] if rows else None
+
+
+def is_same_job(tx: Transaction, one: Key, other: Key) -> bool:
+    """Also if one is the other's former name, which a process of the old version cannot know."""
+    return one == other or any(
+        row.job_class_name == class_name_of(job_of(row))  # A copy has no former names.
+        and not {one, other}.isdisjoint(decode_defaults(row.py_defaults).former_keys)
+        for row in tx.fetch(tx.tables.job_details, JOB, [one, other])
+    )
 
 
 def require_job(tx: Transaction, key: Key, definitions: Mapping[Key, JobDefinition]) -> AnyRow:

@@ -37,6 +37,7 @@ from quartzite.store.queue import fan_in, outcomes
 from quartzite.store.queue.calendars import require_calendar
 from quartzite.store.queue.drafts import UNPAUSED, TriggerDraft, draft
 from quartzite.store.queue.failures import add_continuations
+from quartzite.store.queue.jobs import is_same_job
 from quartzite.store.queue.key_order import followed, following, waiting_stand_in
 from quartzite.store.queue.lines import NO_LINE, in_line, loses_place
 from quartzite.store.queue.parents import pending_parents
@@ -155,7 +156,7 @@ def _resolve_conflict(
 ) -> Enqueued:
     """`new` is the request's trigger as it would be with a free key, if it could begin."""
     key, on_conflict = key_of(old), request.on_conflict
-    if job_of(old) != request.job:
+    if not is_same_job(tx, job_of(old), request.job):
         raise ConflictError(
             f"The trigger {key} belongs to the job {job_of(old)}, not to {request.job}. Use "
             "another key or group."
