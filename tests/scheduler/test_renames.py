@@ -168,6 +168,29 @@ def test_a_job_that_runs_alone_waits_for_the_old_nodes_and_keeps_its_data(versio
 
 
 @on_postgres
+def test_a_job_that_runs_alone_waits_for_old_nodes_on_its_former_queue(version, clock, runs):
+    old, _ = version("old", {"queues": ["default"]}, concurrent=False)
+    new, charge = version("new", concurrent=False, queue="billing")
+    with old:
+        new.start()
+        charge.enqueue("a")
+        clock.advance()
+        assert not runs
+    clock.advance()
+    assert runs == [("new", "a")]
+
+
+@on_postgres
+def test_a_fan_in_follows_a_declared_trigger_to_its_new_name(version, clock, runs):
+    (old, bill), (new, _) = version("old", cron="0 * * * *"), version("new", cron="0 * * * *")
+    with old:
+        bill.using(after=[Key("bill", "billing")]).enqueue("step")
+    with new:
+        clock.advance("1h")
+    assert runs == [("new", at(hours=1, seconds=-30)), ("new", "step")]
+
+
+@on_postgres
 @pytest.mark.parametrize("group", [None, "acme"])
 def test_triggers_leave_the_line_of_a_former_name(cluster, version, group):
     options = {"concurrent": False, "execution_group": group}

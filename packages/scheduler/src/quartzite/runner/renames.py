@@ -85,7 +85,7 @@ class Renames:
             count += records
             if not last.moved:
                 self._without_records.add(former)
-        return count, triggers.is_full or (old is not None and old.is_in_use(job))
+        return count, triggers.is_full or (old is not None and old.is_in_use)
 
 
 def _runs_alone(job: JobDefinition) -> bool:

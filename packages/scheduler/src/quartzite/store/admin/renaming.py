@@ -11,14 +11,13 @@ from typing import NamedTuple
 from sqlalchemy import Table, select
 
 from quartzite.jobs.declarations import MAX_SCHEDULES, declared_keys
+from quartzite.jobs.defaults import decode_defaults
 from quartzite.jobs.definition import JobDefinition, class_name_of
 from quartzite.jobs.manifests import Manifest, serves_queue
 from quartzite.model import codes, job_data
 from quartzite.model.keys import Key
-from quartzite.model.settings import check_queue
-from quartzite.store.db.batches import JOB, PARENT, TRIGGER, AnyRow
+from quartzite.store.db.batches import JOB, TRIGGER, AnyRow
 from quartzite.store.db.rows import (
-    by_schedule_table,
     job_columns,
     job_of,
     key_columns,
@@ -31,12 +30,7 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.jobs import find_job, require_job
 from quartzite.store.queue.lines import NO_LINE, lines_of
 from quartzite.store.queue.manifests import read_manifests
-from quartzite.store.queue.removal import (
-    continuations_of,
-    delete_triggers,
-    drop_unused_jobs,
-    remove_triggers,
-)
+from quartzite.store.queue.removal import drop_unused_jobs, remove_triggers, rename_trigger
 from quartzite_core.dialect.runtime import RowLock
 
 _BATCH = 500
@@ -62,8 +56,9 @@ class FormerJob:
     doubled: list[Key]
     """Beside those, the ones that are declared under the present name."""
 
-    def is_in_use(self, job: JobDefinition) -> bool:
-        queue = check_queue(job.defaults.get("queue") or codes.DEFAULT_QUEUE)
+    @property
+    def is_in_use(self) -> bool:
+        queue, *_ = decode_defaults(self.row.py_defaults).placement
         return bool(self.running) or any(serves_queue(each, queue) for each in self.owners)
 
     @property
@@ -115,7 +110,7 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> Batch:
     if (kept := old.kept_queues) is None:
         return Batch()
     require_job(tx, job.key, {job.key: job})
-    if job.save_data and not old.is_in_use(job):
+    if job.save_data and not old.is_in_use:
         _move_data(tx, old.row, job)
     triggers = tx.tables.triggers
     query = select(triggers).where(tx.where(triggers, **job_columns(former)))
@@ -160,24 +155,14 @@ def _move_triggers(tx: Transaction, rows: Sequence[AnyRow], job: Key) -> None:
 
 
 def _move_declared(tx: Transaction, row: AnyRow, places: Sequence[Key]) -> None:
-    """A declared trigger is named after its job. The copy has its times, pause and retry."""
-    if (old := key_of(row)) in places:
+    """A declared trigger is named after its job. It keeps its times, pause and retry."""
+    if key_of(row) in places:
         return
     taken = stored_triggers(tx, places)
     if (new := next((key for key in places if key not in taken), None)) is None:
         remove_triggers(tx, [row])  # Saving the declaration reports what is in its way.
-        return
-    copies = [(tx.tables.triggers, row)]
-    for table, keys in by_schedule_table(tx, [row]).items():
-        copies += [(table, each) for each in tx.fetch(table, TRIGGER, keys)]
-    for table, each in copies:
-        values = values_of(each) | key_columns(new)
-        del values["sched_name"]
-        tx.insert(table, [values])
-    parent = dict(zip(PARENT, new, strict=True))
-    children = [key_columns(key_of(child)) | parent for child in continuations_of(tx, [old])]
-    tx.update(tx.tables.triggers, TRIGGER, children)
-    delete_triggers(tx, [row], durable=True)
+    else:
+        rename_trigger(tx, row, new, row.job_data)
 
 
 def move_some_records(tx: Transaction, former: Key, job: JobDefinition) -> Batch:

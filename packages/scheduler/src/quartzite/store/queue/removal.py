@@ -156,7 +156,7 @@ def hand_on_keys(tx: Transaction, deleted: Mapping[Key, bytes | None]) -> None:
         keys = set(map(key_of, stand_ins))
         if waiting := [row for row in stand_ins if row.next_fire_time]:
             heir = sorted(waiting, key=lambda row: row.next_fire_time)[-1]
-            _rename(tx, heir, key, following(heir.job_data, keys - {key_of(heir)}))
+            rename_trigger(tx, heir, key, following(heir.job_data, keys - {key_of(heir)}))
         elif running := with_firings(tx, keys):
             row = next(row for row in stand_ins if key_of(row) in running)
             _copy(tx, row, key, following(None, [stem_of(key), *keys]))
@@ -169,7 +169,8 @@ def _copy(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
         tx.insert(table, [values_of(each) | key_columns(key) for each in schedules])
 
 
-def _rename(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
+def rename_trigger(tx: Transaction, row: AnyRow, key: Key, data: bytes | None) -> None:
+    """Move a locked trigger that has no firing to a free key. What waits for it follows."""
     _copy(tx, row, key, data)
     changes = TriggerChanges(tx)
     for child in continuations_of(tx, awaited([row])):
