@@ -1,8 +1,12 @@
 """Two one-offs with one key never run at once, and "keep" never swallows a job."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import pytest
 
 from quartzite import GroupLimit
+from quartzite.store.queue import holds
 from tests.scheduler.test_recovery import crash
 
 
@@ -163,3 +167,14 @@ def test_a_retry_gets_its_key_back_so_that_a_newcomer_waits(cluster, scheduler, 
         gate.open()
         clock.advance()
     assert (gate.seen, after, cluster.rows("triggers")) == ([1, "sentinel", 3], [1], [])
+
+
+def test_a_claim_that_waits_for_the_clusters_lock_holds_up_no_other_thread(monkeypatch):
+    """That thread may be a claim that has the lock."""
+    both = Barrier(2, timeout=5)
+    monkeypatch.setattr(holds, "running_stems", lambda tx: both.wait())
+    claims = [object.__new__(holds.Holds) for _ in range(2)]
+    for each in claims:
+        each._tx = None
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(lambda each: each._running_stems, claims)) == {0, 1}

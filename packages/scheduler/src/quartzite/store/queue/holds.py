@@ -1,7 +1,6 @@
 """What holds a due trigger back besides limits: its last run, its key, a crash, its arguments."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from quartzite.jobs.definition import JobDefinition
@@ -11,6 +10,7 @@ from quartzite.model import codes
 from quartzite.model.keys import Key
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
 from quartzite.store.db.rows import has_fixed_delay, job_of, key_of
+from quartzite.store.queue.caching import cached_query
 from quartzite.store.queue.candidates import Candidates
 from quartzite.store.queue.due import Exclusions
 from quartzite.store.queue.key_order import (
@@ -107,7 +107,7 @@ class Holds:
         places, lines = self._candidates.admission.places, self._candidates.jobs.lines_of(row)
         return next((line.id for line in lines if places[line].is_ordered), None)
 
-    @cached_property
+    @cached_query
     def _running_stems(self) -> set[Key]:
         return running_stems(self._tx)
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 from quartzite.jobs.options import Derived, copied_columns
@@ -25,6 +24,7 @@ from quartzite.store.db.rows import (
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes, parents
+from quartzite.store.queue.caching import cached_query
 from quartzite.store.queue.due import execution_group_of
 from quartzite.store.queue.kept_parents import continuations_for, fan_in_rows_for
 from quartzite.store.queue.key_order import following, share_key, stand_in_after
@@ -114,7 +114,7 @@ class Reruns:
     ) -> None:
         self._tx, self._changes, self._triggers = tx, changes, triggers
 
-    @cached_property
+    @cached_query
     def _one_offs(self) -> set[Key]:
         return one_offs_among(self._tx, self._triggers)
 
