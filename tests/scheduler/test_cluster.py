@@ -7,6 +7,7 @@ import pytest
 
 from quartzite import Every, JobContext, Retry
 from quartzite.model.clock import Clock, span_ticks
+from quartzite.store.queue.cluster import take_over
 from tests.scheduler.support import PATIENCE, START, at, eventually, ticks
 
 QUICK = {"check_in_interval": 0.05, "check_in_tolerance": 20}
@@ -77,7 +78,7 @@ def test_a_failed_nodes_work_is_taken_over(cluster, has_state_row):
     ]
 
 
-def test_a_non_concurrent_firing_is_spared_for_one_more_interval(cluster):
+def test_a_non_concurrent_firing_is_spared_for_one_more_interval(cluster, caplog):
     job = cluster.node().job(lambda: None, name="job")
     for key in ("plain", "alone", "living"):
         job.using(key=key).enqueue()
@@ -91,6 +92,9 @@ def test_a_non_concurrent_firing_is_spared_for_one_more_interval(cluster):
         assert {firing.trigger.name for firing in scheduler.firings.list()} == {"alone", "living"}
         states = {node.id: node.state for node in scheduler.nodes.list()}
         assert states == {"quiet": "failed", "slow": "alive", scheduler.node_id: "alive"}
+        transactions = scheduler._transactions.with_additions
+        transactions.write(lambda tx: take_over(tx, "quiet", tx.settings, 0))
+    assert caplog.text.count("quiet has failed") == 1
 
 
 def test_a_restart_under_the_same_id_recovers_despite_redeclaring(cluster, clock):

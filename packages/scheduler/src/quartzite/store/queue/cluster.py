@@ -201,7 +201,8 @@ def take_over(
     if only is not None:
         recover_firings(tx, taken)
         return
-    logger.warning("The node %s has failed; taking over %d of its firings", peer, len(taken))
+    if taken or not fired:
+        logger.warning("The node %s has failed; taking over %d of its firings", peer, len(taken))
     if recover_firings(tx, taken) and len(taken) == len(fired):
         _forget(tx, peer)
         triggers = tx.tables.triggers
