@@ -64,8 +64,8 @@ def begin(tx: Transaction, wanted: Collection[Parent]) -> tuple[Key, bool]:
         more = f", nor of {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
         raise NotFoundError(
             f"Nothing is known of the parent {key_in(unknown[0])}{more}. Give after= receipts or "
-            "ids. With the history off, also give the parents keep_result=True, or store "
-            "all in one transaction: see scheduler.transaction()."
+            "ids. If the parents have keys or the history is off, also give them keep_result=True, "
+            "or store all in one transaction: see scheduler.transaction()."
         )
     rows = {key_of(each.trigger): each.trigger for each in live.values()}
     changes, fan_in = TriggerChanges(tx), new_name()
