@@ -1,13 +1,13 @@
 """Keeps Alembic's own check from reporting, and autogenerate from undoing, an accepted finding."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 from alembic.operations import ops
 
 from quartzite_core.compare.plan import Plan
 from quartzite_core.strict.names import Accepted, finding_id
+from quartzite_core.util.caching import cached_query
 
 #: One column of a table, or all its indexes, foreign keys or checks.
 _Topic = tuple[str, str, str | None]
@@ -37,7 +37,7 @@ class AcceptedFilters:
         self._process = options.get("process_revision_directives")
         self._accepted, self._default, self._compare = accepted, default, compare
 
-    @cached_property
+    @cached_query
     def _settled(self) -> set[_Topic]:
         # Alembic may see one finding as two objects, or as one without a name. Where all that
         # differs is accepted, it has nothing to add.

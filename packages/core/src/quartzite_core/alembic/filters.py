@@ -1,7 +1,6 @@
 """Hides the managed tables from autogenerate, then asks the application's own filters."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,6 +10,7 @@ from quartzite_core.alembic.commands import as_command_error
 from quartzite_core.alembic.settings import Settings
 from quartzite_core.dialect.registry import dialect_of
 from quartzite_core.planning import plan
+from quartzite_core.util.caching import cached_query
 
 SchemasByTable = dict[str, set[str | None]]
 
@@ -107,7 +107,7 @@ class AutogenerateFilters:
         # With no schema named, Alembic lists every table that the search path shows.
         return schema is None and not sa.inspect(self._connection).has_table(name, default)
 
-    @cached_property
+    @cached_query
     def _schemas_by_table(self) -> SchemasByTable:
         """For each managed table, the schema that its model names and the one it resolves to."""
         dialect = dialect_of(self._connection)
@@ -120,7 +120,7 @@ class AutogenerateFilters:
                 places.update([model.schema, *(catalog.schema for catalog in catalogs)])
         return schemas
 
-    @cached_property
+    @cached_query
     def _other_installs(self) -> SchemasByTable:
         dialect, find = dialect_of(self._connection), self._settings.other_installs
         schemas: SchemasByTable = {}
@@ -128,7 +128,7 @@ class AutogenerateFilters:
             schemas.setdefault(dialect.renderer.name_key(name), set()).add(schema)
         return schemas
 
-    @cached_property
+    @cached_query
     def _declared(self) -> set[str]:
         return {table.name.lower() for target in self._targets for table in target.tables.values()}
 

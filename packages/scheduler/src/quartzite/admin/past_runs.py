@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from quartzite.admin.outcomes import repeat_warning
@@ -11,6 +10,7 @@ from quartzite.model.records import Enqueued, Failure, Run, TriggerInfo
 from quartzite.model.reports import Attempts
 from quartzite.rules import Once
 from quartzite.scheduler import Scheduler
+from quartzite_core.util.caching import cached_query
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class PastRun:
     attempts: Attempts
     is_local: bool
 
-    @cached_property
+    @cached_query
     def failure(self) -> Failure | None:
         """The kept failure in which the work has ended."""
         kept = self.attempts.outcome == "kept"
         return self.scheduler.failures.get(self.attempts.runs[-1].id) if kept else None
 
-    @cached_property
+    @cached_query
     def trigger(self) -> TriggerInfo | None:
         """The run's trigger, unless that is gone or other work has its key."""
         trigger = self.scheduler.triggers.get(self.run.trigger)
@@ -46,7 +46,7 @@ class PastRun:
         latest = self.scheduler.history.runs(trigger=trigger.key, take=1)
         return not {run.id for run in latest}.isdisjoint(run.id for run in self.attempts.runs)
 
-    @cached_property
+    @cached_query
     def arguments(self) -> Mapping[str, Any] | None:
         """None unless the run, its failure, its trigger or its job can tell."""
         if self.run.arguments is not None:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from functools import cache, cached_property
+from functools import cache
 
 from sqlalchemy import select
 
@@ -25,6 +25,7 @@ from quartzite.store.queue.due import NO_GROUP
 from quartzite.store.queue.lines import waits_for_retry
 from quartzite.store.queue.parking import code_names
 from quartzite.store.queue.rates import StartLogs
+from quartzite_core.util.caching import cached_query
 
 _CLAIMED_WITHIN = timedelta(seconds=15)
 """By then an idle node would have found a due trigger, even if it only polls."""
@@ -56,18 +57,18 @@ class Cluster:
             uses.append(QueueUse(name, int(count), moment(oldest), tuple(nodes)))
         return uses
 
-    @cached_property
+    @cached_query
     def _firings(self) -> Sequence[AnyRow]:
         c, tx = self._tx.tables.fired_triggers.c, self._tx
         columns = (*TRIGGER, "job_name", "job_group", "is_nonconcurrent", "execution_group")
         query = select(c.instance_name, *(c[name] for name in columns))
         return tx.rows(query.where(tx.where(tx.tables.fired_triggers)))
 
-    @cached_property
+    @cached_query
     def _busy(self) -> Counter[str]:
         return Counter(row.instance_name for row in self._firings)
 
-    @cached_property
+    @cached_query
     def _running(self) -> defaultdict[tuple[bool, str | None], Counter[str]]:
         """Each node's firings, by whether trigger groups are limited, and by execution group."""
         counts = defaultdict[tuple[bool, str | None], Counter[str]](Counter)

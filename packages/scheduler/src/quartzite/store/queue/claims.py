@@ -5,7 +5,6 @@ Pauses, limits, overlap policies and misfires are all decided here, when a trigg
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from quartzite.jobs.definition import JobDefinition
@@ -36,6 +35,7 @@ from quartzite.store.queue.parking import PARKED
 from quartzite.store.queue.pauses import NO_PAUSE, PausedGroups, paused_groups
 from quartzite.store.queue.removal import fail
 from quartzite.store.queue.timing import Occurrence, Timing
+from quartzite_core.util.caching import cached_query
 
 
 class _Payload:
@@ -134,7 +134,7 @@ class Judge:
             self.changes.set(key, **{"trigger_state": codes.WAITING, **pending, **NO_LINE})
             self.tx.wake_at(pending.get("next_fire_time"))  # That may be under the nodes' floors.
 
-    @cached_property
+    @cached_query
     def _paused(self) -> PausedGroups:
         return paused_groups(self.tx)
 

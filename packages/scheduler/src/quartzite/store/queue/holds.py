@@ -10,7 +10,6 @@ from quartzite.model import codes
 from quartzite.model.keys import Key
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
 from quartzite.store.db.rows import has_fixed_delay, job_of, key_of
-from quartzite.store.queue.caching import cached_query
 from quartzite.store.queue.candidates import Candidates
 from quartzite.store.queue.due import Exclusions
 from quartzite.store.queue.key_order import (
@@ -24,6 +23,7 @@ from quartzite.store.queue.key_order import (
 from quartzite.store.queue.parking import can_be_run, parking_columns
 from quartzite.store.queue.timing import Timing
 from quartzite_core.dialect.runtime import RowLock
+from quartzite_core.util.caching import cached_query
 from quartzite_core.util.iterables import group_by
 
 _MOST_LEFT = 300  # Past this many triggers that are left to peers, their whole job is left.

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from functools import cached_property
 
 from sqlalchemy import func, select
 
@@ -16,13 +15,14 @@ from quartzite.store.queue.due import execution_group_of
 from quartzite.store.queue.lines import is_shared
 from quartzite.store.queue.manifests import read_manifests
 from quartzite.store.queue.sources import Jobs
+from quartzite_core.util.caching import cached_query
 
 
 class Peers:
     def __init__(self, tx: Transaction, node: str, jobs: Jobs) -> None:
         self._tx, self._node, self._jobs = tx, node, jobs
 
-    @cached_property
+    @cached_query
     def manifests(self) -> Manifests:
         nodes = read_manifests(self._tx)
         return {node: each for node, each in nodes.items() if node != self._node}
@@ -82,7 +82,7 @@ class Peers:
         group = execution_group_of(self._tx, row)
         return any(self._firings[node][group] for node in self._able_to_run(row, on_standby=False))
 
-    @cached_property
+    @cached_query
     def _firings(self) -> Mapping[str, Counter[str | None]]:
         """By node and execution group."""
         tx, fired = self._tx, self._tx.tables.fired_triggers

@@ -24,7 +24,6 @@ from quartzite.store.db.rows import (
 )
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import outcomes, parents
-from quartzite.store.queue.caching import cached_query
 from quartzite.store.queue.due import execution_group_of
 from quartzite.store.queue.kept_parents import continuations_for, fan_in_rows_for
 from quartzite.store.queue.key_order import following, share_key, stand_in_after
@@ -32,6 +31,7 @@ from quartzite.store.queue.lines import back_in_line
 from quartzite.store.queue.pauses import NO_PAUSE, is_paused
 from quartzite.store.queue.removal import continuations_of
 from quartzite.store.queue.repeats import COPIED_MARKS
+from quartzite_core.util.caching import cached_query
 
 _TIME_FORMAT = "%m/%d/%Y %H:%M:%S +00:00"
 

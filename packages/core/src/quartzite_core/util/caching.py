@@ -1,4 +1,4 @@
-"""Keeping what a transaction has read, for an object that only its thread uses."""
+"""Keeping what an object has read from a database."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -10,6 +10,7 @@ class cached_query(Generic[Value]):
     """A `cached_property` without the lock that all instances share on Python 3.11.
 
     A transaction could wait for that lock while it has a row that the lock's holder waits for.
+    And one slow database would hold up the users of all others.
     """
 
     def __init__(self, read: Callable[[Any], Value]) -> None:
