@@ -13,7 +13,15 @@ import pytest
 import sqlalchemy as sa
 
 import quartzite.store
-from quartzite import ConfigurationError, ConflictError, GroupLimit, Scheduler, SqlStore, StoreError
+from quartzite import (
+    ConfigurationError,
+    ConflictError,
+    GroupLimit,
+    Scheduler,
+    SqlStore,
+    StoreError,
+    assert_no_drift,
+)
 from quartzite.store.db.batches import AnySelect
 from quartzite.store.db.transaction import Transaction
 from quartzite_core.dialect.runtime import ErrorKind, RowLock, TransactionOptions
@@ -438,6 +446,8 @@ def test_a_first_enqueue_keeps_what_was_written_on_the_driver(server, cluster):
     job = cluster.node().job(lambda: None, name="job")
     with server.engine.connect() as connection:
         connection.connection.cursor().execute("INSERT INTO qrtz_locks VALUES ('theirs', 'row')")
+        if server.engine.name == "oracle":  # SQL Server's driver cannot tell of a transaction.
+            assert_no_drift(connection)
         job.using(connection=connection).enqueue()
         written = connection.exec_driver_sql("SELECT sched_name FROM qrtz_locks").all()
     assert ("theirs",) in written

@@ -71,16 +71,6 @@ def test_a_callers_connection_keeps_them_too(postgres, engine, notes):
     assert schemas_with(postgres, "notes") == [("app",)]
 
 
-def test_what_a_caller_wrote_through_the_driver_is_left_for_it_to_commit(postgres, engine, notes):
-    notes.create(engine)
-    with engine.connect() as connection:
-        connection.connection.cursor().execute("INSERT INTO notes VALUES (1)")
-        core.assert_no_drift(connection, notes.metadata)
-        assert postgres.rows("SELECT id FROM notes") == []
-        connection.commit()
-    assert postgres.rows("SELECT id FROM notes") == [(1,)]
-
-
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
 @pytest.mark.parametrize("autocommit", [False, True])
 def test_a_connection_keeps_the_mode_that_a_listener_gave_it(postgres_cluster, driver, autocommit):
@@ -173,12 +163,3 @@ def test_a_first_enqueue_joins_a_transaction_begun_on_the_driver(
         assert postgres_cluster.rows("triggers") == []
         cursor.execute("COMMIT")
     assert len(postgres_cluster.rows("triggers")) == 1
-
-
-def test_a_first_enqueue_keeps_what_was_written_on_the_driver(cluster):
-    store = SqlStore(cluster.database.engine)
-    job, locks = cluster.node(store).job(lambda: None, name="job"), store.tables.locks
-    with store.engine.connect() as connection:
-        connection.connection.cursor().execute(f"INSERT INTO {locks.name} VALUES ('theirs', 'row')")
-        job.using(connection=connection).enqueue()
-        assert "theirs" in connection.scalars(sa.select(locks.c.sched_name)).all()

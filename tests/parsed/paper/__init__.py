@@ -175,6 +175,10 @@ class Connection:
         self.settings = {}
         self.cancelled = threading.Event()
 
+    @property
+    def transaction_in_progress(self):
+        return self.db.in_transaction
+
     def cursor(self):
         return Cursor(self)
 

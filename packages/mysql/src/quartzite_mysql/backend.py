@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
@@ -43,6 +43,19 @@ class MySqlBackend(Backend):
 
     def from_async(self, url: sa.URL, arguments: dict[str, Any]) -> tuple[sa.URL, dict[str, Any]]:
         return from_async(url, arguments)
+
+    def in_transaction(self, connection: sa.Connection) -> bool:
+        if connection.in_transaction():
+            return True
+        # Not every driver tells, but the server refuses this in a transaction. It changes nothing.
+        try:
+            with closing(connection.connection.cursor()) as cursor:
+                level = connection.dialect.get_isolation_level(connection.connection)
+                cursor.execute(f"SET TRANSACTION ISOLATION LEVEL {level}")
+        except connection.dialect.loaded_dbapi.Error as error:
+            # After any other error the next statement fails too, where SQLAlchemy sees it.
+            return errors.TRANSACTION_IN_PROGRESS in error.args
+        return False
 
     def read_catalog(self, connection: sa.Connection, model: Model) -> Catalog:
         return catalog.read_catalog(connection, model)

@@ -5,6 +5,7 @@ import sqlalchemy as sa
 LOCK_WAIT_TIMEOUT = 1205
 DEADLOCK = 1213
 NO_SUCH_SAVEPOINT = 1305
+TRANSACTION_IN_PROGRESS = 1568
 #: Access to a database, a table or a column was denied, or a privilege is missing.
 DENIED = (1044, 1142, 1143, 1227)
 #: A read-only table, server option, transaction, server mode or InnoDB.

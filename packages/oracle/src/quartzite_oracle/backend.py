@@ -2,7 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import sqlalchemy as sa
 
@@ -80,10 +80,9 @@ class OracleBackend(Backend):
         """A connect descriptor in place of the host may hold commas."""
         return {}
 
-    def adopt_transaction(self, connection: sa.Connection) -> None:
-        driver: Any = connection.connection.driver_connection
-        if not (connection.in_transaction() or driver.autocommit):
-            connection.begin()  # Without autocommit, any write has begun one.
+    def in_transaction(self, connection: sa.Connection) -> bool:
+        driver = connection.connection.driver_connection  # cx_Oracle's is refused later.
+        return connection.in_transaction() or getattr(driver, "transaction_in_progress", False)
 
     def read_catalog(self, connection: sa.Connection, model: Model) -> Catalog:
         _require_oracledb(connection.dialect.driver)

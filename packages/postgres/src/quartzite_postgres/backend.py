@@ -24,6 +24,7 @@ from quartzite_postgres.sessions import (
     autocommits,
     describe_sessions,
     has_unseen_transaction,
+    is_set_to_autocommit,
     savepoint,
     time_limits,
 )
@@ -47,6 +48,12 @@ _ALTERATIONS = (
     c.ValidateCheck, c.AlterTable,
 )  # fmt: skip
 _UNSAFE_NEW_ENUM_VALUE = "55P04"
+#: The transaction has written nothing, and has only the locks that any read takes.
+_HOLDS_NOTHING = """
+SELECT txid_current_if_assigned() IS NULL AND NOT EXISTS (
+    SELECT FROM pg_locks WHERE pid = pg_backend_pid()
+        AND locktype <> 'virtualxid' AND mode <> 'AccessShareLock')
+"""
 
 
 class PostgresBackend(Backend):
@@ -91,16 +98,14 @@ class PostgresBackend(Backend):
             driver_connection.prepare_threshold = None
 
     def keep_set_up(self, connection: sa.Connection) -> None:
-        unwritten = "SELECT txid_current_if_assigned() IS NULL"
-        if has_unseen_transaction(connection) and execute(connection, unwritten).scalar_one():
+        # In autocommit mode, only a deliberate BEGIN opens a transaction.
+        is_implicit = has_unseen_transaction(connection) and not is_set_to_autocommit(connection)
+        if is_implicit and execute(connection, _HOLDS_NOTHING).scalar_one():
             connection.commit()
 
-    def adopt_transaction(self, connection: sa.Connection) -> None:
-        if has_unseen_transaction(connection):
-            connection.begin()
-
     def in_transaction(self, connection: sa.Connection) -> bool:
-        return connection.in_transaction() and not autocommits(connection)
+        is_open = connection.in_transaction() or has_unseen_transaction(connection)
+        return is_open and not autocommits(connection)
 
     def read_catalog(self, connection: sa.Connection, model: Model) -> Catalog:
         return catalog.read_catalog(connection, model)

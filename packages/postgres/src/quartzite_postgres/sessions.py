@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from quartzite_core.database.connections import execute, rolled_back
 from quartzite_core.database.session_settings import SessionSettings
 
-#: libpq's PQTRANS_INTRANS.
-_IN_TRANSACTION = 2
+#: libpq's PQTRANS_INTRANS and PQTRANS_INERROR.
+_IN_TRANSACTION = (2, 3)
 # The text of a session's query is left out: it may hold anything, passwords included.
 _SESSIONS = """
 SELECT pid, usename, application_name, host(client_addr), state,
@@ -26,15 +26,18 @@ def has_unseen_transaction(connection: sa.Connection) -> bool:
 
 def autocommits(connection: sa.Connection) -> bool:
     """Whether the next statement commits by itself. A BEGIN suspends the driver's autocommit."""
-    is_on = getattr(connection.connection.dbapi_connection, "autocommit", False)
-    return is_on and not _has_begun(connection)
+    return is_set_to_autocommit(connection) and not _has_begun(connection)
+
+
+def is_set_to_autocommit(connection: sa.Connection) -> bool:
+    return getattr(connection.connection.dbapi_connection, "autocommit", False)
 
 
 def _has_begun(connection: sa.Connection) -> bool:
     driver: Any = connection.connection.driver_connection
     if hasattr(driver, "is_in_transaction"):  # asyncpg
         return bool(driver.is_in_transaction())
-    return getattr(getattr(driver, "info", None), "transaction_status", None) == _IN_TRANSACTION
+    return getattr(getattr(driver, "info", None), "transaction_status", None) in _IN_TRANSACTION
 
 
 @contextmanager

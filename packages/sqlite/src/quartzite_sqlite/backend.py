@@ -86,6 +86,8 @@ class SqliteBackend(Backend):
     def in_transaction(self, connection: sa.Connection) -> bool:
         # The driver begins a transaction only at the first write.
         driver: Any = connection.connection.driver_connection
+        if getattr(driver, "autocommit", None) is False:  # Then even an idle connection has one.
+            return connection.in_transaction() and bool(driver.in_transaction)
         return bool(driver.in_transaction)
 
     def wait_for_writer(self, connection: sa.Connection) -> None:

@@ -82,8 +82,6 @@ class SqliteRuntime(Runtime):
 
     def join_transaction(self, connection: Connection) -> bool:
         raw: Any = connection.connection.driver_connection
-        if not connection.in_transaction():
-            connection.begin()
         if raw.in_transaction:
             return True
         if raw.isolation_level is None or getattr(raw, "autocommit", None) is True:

@@ -17,7 +17,6 @@ from quartzite_sqlserver.driver import (
     DEADLOCK_VICTIM,
     LOCK_TIMEOUT,
     atomically,
-    autocommits,
     choose_driver,
     error_number,
     require_pyodbc,
@@ -65,10 +64,6 @@ class SqlServerBackend(Backend):
             installed = url.get_dialect().import_dbapi().drivers()
             url = url.update_query_dict({"driver": choose_driver(installed)})
         return sa.create_engine(for_odbc(url), connect_args={"timeout": CONNECT_TIMEOUT_SECONDS})
-
-    def adopt_transaction(self, connection: sa.Connection) -> None:
-        if not (connection.in_transaction() or autocommits(connection)):
-            connection.begin()  # The driver does not tell whether it has begun one.
 
     def in_transaction(self, connection: sa.Connection) -> bool:
         return is_callers_transaction(connection)

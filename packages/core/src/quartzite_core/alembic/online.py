@@ -13,7 +13,7 @@ from quartzite_core.alembic.commands import as_command_error
 from quartzite_core.alembic.revisions import EarlierRevisions
 from quartzite_core.alembic.settings import Settings
 from quartzite_core.applying import apply
-from quartzite_core.database.connections import Bind, rolled_back
+from quartzite_core.database.connections import Bind, open_bind, rolled_back
 from quartzite_core.dialect.registry import dialect_of
 from quartzite_core.errors import (
     ApplyError,
@@ -70,6 +70,7 @@ class OnlineUpgrade:
         """Wrap `begin_transaction()`. Unless `is_upgrade`, the steps will tell if it is one."""
         with ExitStack() as stack:
             with as_command_error():
+                stack.enter_context(open_bind(self._connection))  # It may find a stray transaction.
                 self._lock = stack.enter_context(migration_lock(self._lock_bind(), self._options))
                 stack.callback(self._forget_lock)
                 self._wait_for_previous_holder()

@@ -39,6 +39,8 @@ def open_bind(database: Database) -> Iterator[Bind]:
     """Yield the caller's engine or connection, or for a URL a temporary engine."""
     if isinstance(database, Bind):
         dialect_of(database).require_backend().patch_dialect(database.dialect)
+        if isinstance(database, sa.Connection) and not database.invalidated:
+            _adopt_transaction(database)
         yield database
         return
     engine = open_engine(database)
@@ -53,6 +55,15 @@ def open_bind(database: Database) -> Iterator[Bind]:
         yield engine
     finally:
         engine.dispose()
+
+
+def _adopt_transaction(connection: sa.Connection) -> None:
+    """Tell SQLAlchemy of a transaction that was begun on the driver, so that we never end it."""
+    backend = dialect_of(connection).require_backend()
+    with _connecting(connection.engine):
+        backend.keep_set_up(connection)
+        if not connection.in_transaction() and backend.in_transaction(connection):
+            connection.begin()
 
 
 def unreachable_error(engine: sa.Engine, error: BaseException) -> DatabaseUnreachableError:
@@ -151,7 +162,6 @@ def borrow_connection(bind: Bind) -> Iterator[sa.Connection]:
 @contextmanager
 def rolled_back(connection: sa.Connection) -> Iterator[None]:
     """Roll back a transaction that the block begins. One that was already open is left alone."""
-    dialect_of(connection).require_backend().keep_set_up(connection)
     callers = connection.in_transaction()
     try:
         yield

@@ -104,16 +104,11 @@ class Backend(ABC):
     def keep_set_up(self, connection: sa.Connection) -> None:  # noqa: B027
         """Commit the settings that a pool's listener has made, where a rollback would undo them.
 
-        A transaction that has written is left open instead, and SQLAlchemy then knows of it.
+        A transaction that has written or locked is left open instead.
         """
 
-    def adopt_transaction(self, connection: sa.Connection) -> None:
-        """Tell SQLAlchemy of a transaction begun on the driver, so that we never end it."""
-        if not connection.in_transaction() and self.in_transaction(connection):
-            connection.begin()
-
     def in_transaction(self, connection: sa.Connection) -> bool:
-        """Whether a transaction is really open on the server, whatever SQLAlchemy believes."""
+        """Whether a transaction is really open, or if the driver cannot tell, SQLAlchemy's view."""
         return connection.in_transaction()
 
     def wait_for_writer(self, connection: sa.Connection) -> None:  # noqa: B027

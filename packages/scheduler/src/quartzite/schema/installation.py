@@ -120,8 +120,6 @@ class Installation:
         if needs is None:
             quartz_only = self._management and self._management.schema.quartz_only
             needs = ALL_PARTS - {"additions"} if quartz_only else ALL_PARTS
-        if connection is not None:
-            self.dialect.require_backend().adopt_transaction(connection)
         self._ensure_usable(needs, connection)
         if self._absent and time.monotonic() >= self._columns_seen_at + _SECONDS_BETWEEN_LOOKS:
             self.look_for_columns(connection)

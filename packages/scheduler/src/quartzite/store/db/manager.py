@@ -142,11 +142,15 @@ class TransactionManager:
             )
         own = self
         if connection is not None:
-            self.store.check_reaches(connection)
             with _untranslated(connection), self._passing_errors_on(connection):
+                # The work joins whatever the driver has open, so the checks must not end that.
+                begun = None if connection.in_transaction() else connection.begin()
+                self.store.check_reaches(connection)
                 self.store.ensure_schema(needs=self._needs, connection=connection, write=True)
                 if self.store.runtime.join_transaction(connection):
                     return self._joined(work, connection, single_statement)
+                if begun is not None:
+                    begun.commit()
             # It autocommits, so the work needs another connection, and it may be its pool's last.
             if connection.engine.pool is self.engine.pool and not has_set_up_listener(self.engine):
                 own = self._beside_caller

@@ -1,0 +1,104 @@
+"""No call that is handed a connection ends a transaction that was begun on its driver.
+
+A `Session` begins SQLAlchemy's transaction as it connects, so it cannot hide one. The awaitable
+calls run these same ones.
+"""
+
+from contextlib import closing, suppress
+
+import pytest
+import sqlalchemy as sa
+
+import quartzite_core as core
+from quartzite import Every, SqlStore, assert_no_drift
+from quartzite.schema import list_installs
+
+
+def on_driver(connection, sql):
+    with closing(connection.connection.cursor()) as cursor:
+        cursor.execute(sql)
+
+
+def hold_lock(connection):
+    with core.migration_lock(connection):
+        pass
+
+
+def schema_calls(cluster):
+    locks = sa.MetaData()
+    cluster.store.tables.locks.to_metadata(locks)
+    yield lambda on: core.plan(on, locks)
+    yield lambda on: core.assert_no_drift(on, locks)
+    yield lambda on: core.apply(on, locks)
+    yield lambda on: core.patch(on, locks)
+    if cluster.database.dialect != "sqlite":
+        yield lambda on: core.grants(on, locks, "app")
+    yield hold_lock
+    yield assert_no_drift
+    yield list_installs
+    yield lambda on: SqlStore(on.engine).ensure_schema(connection=on)
+
+
+def scheduler_calls(cluster):
+    scheduler = cluster.node(SqlStore(cluster.database.engine))
+    job, triggers = scheduler.job(lambda: None, name="job"), scheduler.triggers
+    yield lambda on: job.using(connection=on).enqueue()
+    yield lambda on: job.using(connection=on).enqueue_many([{}])
+    yield lambda on: scheduler.schedule(job, Every("1h"), name="new", connection=on)
+    yield lambda on: scheduler.schedule_many([{"job": job, "schedule": Every("1h")}], connection=on)
+    stored = job.enqueue()
+    yield lambda on: scheduler.cancel(stored, connection=on)
+    yield lambda on: triggers.update(stored, priority=1, connection=on)
+    yield lambda on: triggers.reschedule(stored, Every("1h"), connection=on)
+    for change in (triggers.pause, triggers.resume, triggers.reset, triggers.remove):
+        yield lambda on, change=change: change(stored, connection=on)
+
+
+@pytest.mark.parametrize("calls", [schema_calls, scheduler_calls])
+def test_a_write_is_neither_committed_nor_rolled_back(cluster, calls):
+    locks = cluster.store.tables.locks
+    theirs = sa.select(locks.c.lock_name).where(locks.c.sched_name == "theirs")
+    with cluster.database.engine.connect() as connection:
+        for call in calls(cluster):
+            on_driver(connection, f"INSERT INTO {locks.name} VALUES ('theirs', 'row')")
+            call(connection)
+            assert connection.scalars(theirs).all() == ["row"], call
+            connection.rollback()
+            assert connection.scalars(theirs).all() == [], call
+            connection.rollback()
+
+
+def test_ddl_does_not_commit_a_write(database):
+    metadata = sa.MetaData()
+    sa.Table("later", metadata, sa.Column("id", sa.Integer))
+    database.execute("CREATE TABLE notes (id INTEGER)")
+    with database.engine.connect() as connection:
+        on_driver(connection, "INSERT INTO notes VALUES (1)")
+        assert core.apply(connection, metadata).applied
+        assert database.rows("SELECT id FROM notes") == []
+        connection.commit()
+    assert database.rows("SELECT id FROM notes") == [(1,)]
+    core.assert_no_drift(database.engine, metadata)
+
+
+@pytest.mark.parametrize("sql", ["SELECT pg_advisory_xact_lock(7)", "SELECT 1 / 0", "BEGIN"])
+def test_a_transaction_that_has_written_nothing_stays_open_too(postgres_cluster, sql):
+    engine = postgres_cluster.database.engine
+    with engine.connect() as connection:
+        if sql == "BEGIN":
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+        with suppress(engine.dialect.loaded_dbapi.DataError):
+            on_driver(connection, sql)
+        driver = connection.connection.driver_connection
+        before = driver.info.transaction_status
+        with suppress(core.DatabaseUnreachableError):
+            list_installs(connection)
+        assert driver.info.transaction_status == before != 0
+
+
+@pytest.mark.parametrize("server", ["sqlite", "postgres", "mariadb"], indirect=True)
+def test_an_autocommitting_connection_is_handed_back_idle(cluster):
+    job = cluster.node().job(lambda: None, name="job")
+    with cluster.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as on:
+        job.using(connection=on).enqueue()
+        assert not on.in_transaction()
