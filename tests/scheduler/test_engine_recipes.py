@@ -102,6 +102,25 @@ def test_a_node_that_would_look_in_another_schema_is_refused(engine):
         pass
 
 
+@pytest.mark.parametrize("server", ["postgres", "mariadb"], indirect=True)
+def test_a_first_enqueue_stores_its_job_in_the_schema_that_a_listener_selects(cluster):
+    database = cluster.database
+    app = f"{database.engine.url.database}_app"
+    select = "SET LOCAL search_path =" if database.dialect == "postgres" else "USE"
+    engine = sa.create_engine(database.url, poolclass=sa.NullPool).execution_options()
+    sa.event.listen(engine, "begin", lambda on: on.exec_driver_sql(f"{select} {app}"))
+    database.execute(f"CREATE SCHEMA {app}")
+    try:
+        scheduler = cluster.node(use_managed_schema(SqlStore(engine)))
+        job = scheduler.job(lambda: None, name="job")
+        with engine.begin() as connection:
+            job.using(connection=connection).enqueue()
+        assert database.rows(f"SELECT job_name FROM {app}.QRTZ_JOB_DETAILS") == [("job",)]
+        assert cluster.rows("job_details") == []
+    finally:
+        database.execute(f"DROP SCHEMA {app}" + " CASCADE" * (database.dialect == "postgres"))
+
+
 def test_a_reset_listener_does_not_take_our_timeouts_away(postgres):
     engine = sa.create_engine(postgres.url)
 

@@ -140,6 +140,8 @@ def test_listeners_that_reset_or_set_up_connections_are_found():
 
         assert _compat.has_reset_listener(engine.pool.recreate()) == (name == "reset")
         assert _compat.has_set_up_listener(engine) == (name != "reset")
+        _compat.copy_set_up_listeners(engine, other := sa.create_engine("sqlite://"))
+        assert _compat.has_set_up_listener(other) == (name != "reset")
 
 
 def test_a_creator_is_called_with_or_without_a_record():

@@ -93,6 +93,14 @@ def has_set_up_listener(engine: sa.Engine) -> bool:
     return bool(engine.dispatch.engine_connect or engine.dispatch.begin)
 
 
+def copy_set_up_listeners(source: sa.Engine, target: sa.Engine) -> None:
+    """Give `target` those listeners too, except the ones that run for every engine."""
+    for name in ("engine_connect", "begin"):
+        for listener in getattr(source.dispatch, name):
+            if listener not in getattr(target.dispatch, name):
+                sa.event.listen(target, name, listener)
+
+
 def connect_listeners(engine: sa.Engine) -> list[object]:
     """Return what runs when this engine connects, but not what runs for every engine."""
     pool = engine.pool.dispatch

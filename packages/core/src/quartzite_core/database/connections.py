@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from quartzite_core._compat import await_only as await_only
 from quartzite_core._compat import call_creator, connect_arguments
 from quartzite_core._compat import closing_returns as closing_returns
+from quartzite_core._compat import copy_set_up_listeners as copy_set_up_listeners
 from quartzite_core._compat import expire_connections as expire_connections
 from quartzite_core._compat import greenlet_spawn as greenlet_spawn
 from quartzite_core._compat import has_reset_listener as has_reset_listener

@@ -25,7 +25,7 @@ from quartzite.store.db.driver_errors import scrub
 from quartzite.store.db.store import Store
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.db.turns import Turns
-from quartzite_core.database.connections import has_set_up_listener
+from quartzite_core.database.connections import copy_set_up_listeners, has_set_up_listener
 from quartzite_core.database.engines import describe_error
 from quartzite_core.dialect.runtime import ErrorKind, TransactionOptions
 from quartzite_core.errors import ConfigurationError
@@ -235,7 +235,9 @@ class TransactionManager:
         # Writes are too rare to keep a connection for. Closing a pool that other threads use would
         # leave theirs open, so each write has its own.
         store = self.store
-        engine = store.engine_on(store.pools.new()) if write else store.side_engine
+        engine = store.engine_on(store.pools.new() if write else store.side_engine.pool)
+        if store.schema is None:
+            copy_set_up_listeners(self.engine, engine)  # They may select the tables' schema.
         timeout = self.brief.timeout if write else self.timeout
         try:
             own = replace(
