@@ -271,3 +271,25 @@ def test_a_loop_goes_on_when_the_system_has_no_more_threads(monkeypatch):
     waiting.stop()
     waiting.join()
     assert "quartzite-test" not in our_threads()
+
+
+def test_stores_share_a_sqlite_file_until_its_path_names_another(tmp_path, monkeypatch):
+    def store_in(folder):
+        folder.mkdir(exist_ok=True)
+        monkeypatch.chdir(folder)
+        return stack.enter_context(closing(SqlStore("sqlite:///jobs.db")))
+
+    def tables(store):
+        with store.engine.begin() as connection:
+            found = sa.inspect(connection).get_table_names()
+            connection.exec_driver_sql("CREATE TABLE IF NOT EXISTS notes (id)")
+        return found
+
+    with ExitStack() as stack:
+        first, second = store_in(tmp_path), store_in(tmp_path)
+        assert (first.engine, first.write_lock) == (second.engine, second.write_lock)
+        assert (tables(first), tables(second)) == ([], ["notes"])
+        assert tables(store_in(tmp_path / "elsewhere")) == []
+        (tmp_path / "jobs.db").unlink()
+        assert tables(store_in(tmp_path)) == []
+    assert SqlStore("sqlite://").engine is not SqlStore("sqlite://").engine

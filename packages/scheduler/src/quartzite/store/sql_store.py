@@ -35,4 +35,4 @@ class SqlStore(Store):
         backend = backend_for(self.dialect.name)
         self.queue_class = backend.queue
         self.batches = backend.batches(self.runtime)
-        self.write_lock = backend.write_lock(in_memory=self.in_memory)
+        self.write_lock = self.pools.write_lock(backend.write_lock)

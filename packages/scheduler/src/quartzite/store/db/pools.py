@@ -1,18 +1,20 @@
 """The connection pools that a process's stores share, if they have one engine or one URL."""
 
 import math
+import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-from sqlalchemy import URL, Engine, Pool, event
+from sqlalchemy import Engine, Pool, event
 from sqlalchemy.engine import Dialect
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from quartzite.process.forks import after_fork, notice_fork
 from quartzite.store.db.connection_cache import ConnectionCache
+from quartzite.store.db.write_lock import WriteLock
 from quartzite_core import dialect_of
 from quartzite_core.database.async_engines import async_engine_of
 from quartzite_core.database.connections import (
@@ -41,6 +43,7 @@ class Pools:
         self.generation = 0
         """This grows whenever all connections are to be replaced."""
         self._caches: dict[str, ConnectionCache] = {}
+        self._write_locks: dict[type[WriteLock], WriteLock] = {}
         self._reconnected_at = -math.inf
         self._renewed_at = time.monotonic()
         self._named: dict[str, Pool] = {}
@@ -77,6 +80,9 @@ class Pools:
 
     def cache(self, purpose: str, *, lends_one: bool = False) -> ConnectionCache:
         return self._caches.setdefault(purpose, ConnectionCache(lends_one=lends_one))
+
+    def write_lock(self, kind: type[WriteLock]) -> WriteLock:
+        return self._write_locks.setdefault(kind, kind(in_memory=self._in_memory))
 
     def empty_caches(self) -> None:
         for cache in list(self._caches.values()):
@@ -158,9 +164,7 @@ class Pools:
 
 class _Registry:
     def __init__(self) -> None:
-        self.engines: weakref.WeakValueDictionary[URL | Engine, Engine] = (
-            weakref.WeakValueDictionary()
-        )
+        self.engines: weakref.WeakValueDictionary[Hashable, Engine] = weakref.WeakValueDictionary()
         self.pools: weakref.WeakValueDictionary[Dialect, Pools] = weakref.WeakValueDictionary()
         self.forked()
         after_fork(self)
@@ -174,11 +178,17 @@ _registry = _Registry()
 
 def shared_engine(made: Engine, source: object) -> Engine:
     """The engine that another store has made from the same URL or async engine, or else this."""
-    if runtime_for(dialect_of(made).name).embedded:
-        return made  # One path may name another file by now, and memory is each store's own.
+    dialect = dialect_of(made)
+    if dialect.require_backend().is_in_memory(made):
+        return made
+    is_file = runtime_for(dialect.name).embedded
+    path = os.path.abspath(made.url.database or "") if is_file else None
     notice_fork()
     with _registry.lock:
-        return _registry.engines.setdefault(async_engine_of(source) or made.url, made)
+        engine = _registry.engines.setdefault((async_engine_of(source) or made.url, path), made)
+    if is_file and engine is not made:
+        pools_of(engine).reconnect()  # The path may name another file by now.
+    return engine
 
 
 def pools_of(engine: Engine) -> Pools:

@@ -88,8 +88,9 @@ class Store(Installation):
         return engine if engine is database else shared_engine(engine, database)
 
     def _bring_up(self, bind: Engine | Connection, needs: Parts, *, blocking_only: bool) -> Plan:
-        if self._owns_engine and not self.runtime.embedded:
-            # Another store may have left a connection so long ago that the server has closed it.
+        if self._owns_engine and not self.in_memory:
+            # Another store may have left a connection that the server has closed since, or one to
+            # a file that has been replaced.
             expire_connections(self.engine)
         return super()._bring_up(bind, needs, blocking_only=blocking_only)
 
@@ -198,7 +199,7 @@ class Store(Installation):
 
     def close(self) -> None:
         self.pools.close()
-        if self.runtime.embedded:
+        if self.in_memory:
             super().close()
         elif self._owns_engine:
             self.pools.release(self.engine.pool)  # Other stores may be using it.
