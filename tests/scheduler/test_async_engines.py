@@ -113,7 +113,7 @@ def test_what_cannot_be_kept_is_refused(url, options, words):
     assert SECRET not in str(caught.value)
 
 
-@pytest.mark.parametrize("name", ["do_connect", "first_connect", "connect"])
+@pytest.mark.parametrize("name", ["do_connect", "first_connect", "connect", "begin"])
 def test_a_listener_that_sets_connections_up_is_refused(name):
     engine = create_async_engine(ASYNCPG, isolation_level="SERIALIZABLE")
     SqlStore(engine)

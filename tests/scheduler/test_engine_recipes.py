@@ -121,6 +121,18 @@ def test_a_first_enqueue_stores_its_job_in_the_schema_that_a_listener_selects(cl
         database.execute(f"DROP SCHEMA {app}" + " CASCADE" * (database.dialect == "postgres"))
 
 
+def test_ddl_runs_with_the_role_and_the_path_that_a_begin_listener_sets(postgres, engine, notes):
+    postgres.execute("GRANT ALL ON SCHEMA app TO pg_monitor")
+    set_up = "SET LOCAL ROLE pg_monitor; SET LOCAL search_path = app"
+    sa.event.listen(engine, "begin", lambda on: on.exec_driver_sql(set_up))
+    notes.append_column(sa.Column("mood", sa.Enum("glad", name="mood")))
+    core.apply(engine, notes.metadata)
+    places = "SELECT typnamespace::regnamespace::text, typowner::regrole::text FROM pg_type"
+    assert (
+        postgres.rows(f"{places} WHERE typname IN ('notes', 'mood')") == [("app", "pg_monitor")] * 2
+    )
+
+
 def test_a_reset_listener_does_not_take_our_timeouts_away(postgres):
     engine = sa.create_engine(postgres.url)
 

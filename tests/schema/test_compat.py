@@ -140,8 +140,17 @@ def test_listeners_that_reset_or_set_up_connections_are_found():
 
         assert _compat.has_reset_listener(engine.pool.recreate()) == (name == "reset")
         assert _compat.has_set_up_listener(engine) == (name != "reset")
-        _compat.copy_set_up_listeners(engine, other := sa.create_engine("sqlite://"))
-        assert _compat.has_set_up_listener(other) == (name != "reset")
+        found = _compat.set_up_listeners(engine.execution_options(isolation_level="AUTOCOMMIT"))
+        assert [event for event, _ in found] == [name] * (name != "reset")
+
+
+def test_begin_listeners_are_run_on_request():
+    engine, begun = sa.create_engine("sqlite://", poolclass=sa.NullPool), []
+    sa.event.listen(engine, "begin", begun.append)
+    with engine.connect() as connection:
+        _compat.run_begin_listeners(connection)
+
+    assert begun == [connection]
 
 
 def test_a_creator_is_called_with_or_without_a_record():

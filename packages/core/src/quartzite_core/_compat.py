@@ -93,19 +93,31 @@ def has_set_up_listener(engine: sa.Engine) -> bool:
     return bool(engine.dispatch.engine_connect or engine.dispatch.begin)
 
 
-def copy_set_up_listeners(source: sa.Engine, target: sa.Engine) -> None:
-    """Give `target` those listeners too, except the ones that run for every engine."""
-    for name in ("engine_connect", "begin"):
-        for listener in getattr(source.dispatch, name):
-            if listener not in getattr(target.dispatch, name):
-                sa.event.listen(target, name, listener)
+def set_up_listeners(engine: sa.Engine) -> list[tuple[str, Callable[..., object]]]:
+    """Return those listeners with their events, except any that run for every engine.
+
+    SQLAlchemy's own, which apply execution options such as the isolation level, are left out too.
+    """
+    return [
+        (name, listener)
+        for name in ("engine_connect", "begin")
+        for listener in getattr(engine.dispatch, name)
+        if not sa.event.contains(sa.Engine, name, listener)
+        and not str(getattr(listener, "__module__", "")).startswith("sqlalchemy.")
+    ]
+
+
+def run_begin_listeners(connection: sa.Connection) -> None:
+    """Let the application set up a transaction that we have begun with a statement."""
+    connection.dispatch.begin(connection)
 
 
 def connect_listeners(engine: sa.Engine) -> list[object]:
     """Return what runs when this engine connects, but not what runs for every engine."""
     pool = engine.pool.dispatch
     events = (engine.dialect.dispatch.do_connect, pool.first_connect, pool.connect)
-    return [listener for event in events for listener in event.listeners]
+    on_driver = [listener for event in events for listener in event.listeners]
+    return [*on_driver, *(listener for _, listener in set_up_listeners(engine))]
 
 
 def sequences_of(metadata: sa.MetaData) -> Iterable[sa.Sequence]:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 import sqlalchemy as sa
 
-from quartzite_core.database.connections import execute
+from quartzite_core.database.connections import execute, run_begin_listeners
 from quartzite_core.dialect.backend import Backend, DdlErrorKind, Lock
 from quartzite_core.model import changes as c
 from quartzite_core.model.changes import Change, Step
@@ -156,6 +156,7 @@ class PostgresBackend(Backend):
         else:
             begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
             with autocommit(connection), atomically(connection, begin, "COMMIT", "ROLLBACK"):
+                run_begin_listeners(connection)  # They may SET LOCAL the role or the search path.
                 execute(connection, "SET LOCAL idle_in_transaction_session_timeout = 0")
                 self.lift_time_limits(connection)
                 self._run_with_lock_timeout(connection, change, step, options)

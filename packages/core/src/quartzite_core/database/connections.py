@@ -15,7 +15,6 @@ import sqlalchemy as sa
 from quartzite_core._compat import await_only as await_only
 from quartzite_core._compat import call_creator, connect_arguments
 from quartzite_core._compat import closing_returns as closing_returns
-from quartzite_core._compat import copy_set_up_listeners as copy_set_up_listeners
 from quartzite_core._compat import expire_connections as expire_connections
 from quartzite_core._compat import greenlet_spawn as greenlet_spawn
 from quartzite_core._compat import has_reset_listener as has_reset_listener
@@ -23,6 +22,8 @@ from quartzite_core._compat import has_set_up_listener as has_set_up_listener
 from quartzite_core._compat import is_borrowed as is_borrowed
 from quartzite_core._compat import is_due_for_recycling as is_due_for_recycling
 from quartzite_core._compat import resize_pool as resize_pool
+from quartzite_core._compat import run_begin_listeners as run_begin_listeners
+from quartzite_core._compat import set_up_listeners as set_up_listeners
 from quartzite_core._compat import statement_cache as statement_cache
 from quartzite_core.database.engines import describe_error, display_url, open_engine
 from quartzite_core.dialect.registry import dialect_of

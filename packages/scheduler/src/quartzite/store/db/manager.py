@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from itertools import product
 from typing import NoReturn, TypeVar
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import DBAPIError, StatementError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -25,7 +25,7 @@ from quartzite.store.db.driver_errors import scrub
 from quartzite.store.db.store import Store
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.db.turns import Turns
-from quartzite_core.database.connections import copy_set_up_listeners, has_set_up_listener
+from quartzite_core.database.connections import has_set_up_listener, set_up_listeners
 from quartzite_core.database.engines import describe_error
 from quartzite_core.dialect.runtime import ErrorKind, TransactionOptions
 from quartzite_core.errors import ConfigurationError
@@ -236,8 +236,9 @@ class TransactionManager:
         # leave theirs open, so each write has its own.
         store = self.store
         engine = store.engine_on(store.pools.new() if write else store.side_engine.pool)
-        if store.schema is None:
-            copy_set_up_listeners(self.engine, engine)  # They may select the tables' schema.
+        if store.schema is None:  # A listener may select it.
+            for name, listener in set_up_listeners(self.engine):
+                event.listen(engine, name, listener)
         timeout = self.brief.timeout if write else self.timeout
         try:
             own = replace(
