@@ -77,6 +77,18 @@ def test_a_schema_translate_map_is_not_ignored(postgres, make_app):
     assert table_names(postgres) == set()
 
 
+def test_a_write_on_the_driver_is_committed_with_the_upgrade(sqlite, make_app):
+    sqlite.execute("CREATE TABLE notes (id INTEGER)")
+    app, opening = make_app(sqlite), "    with connectable.connect() as connection:\n"
+    write = "        connection.connection.execute('INSERT INTO notes VALUES (1)')\n"
+    replace_in(app.env, opening, opening + write)
+
+    app.run("upgrade", "head")
+
+    assert sqlite.rows("SELECT id FROM notes") == [(1,)]
+    assert {"invoices", "qrtz_triggers"} <= table_names(sqlite)
+
+
 def test_a_version_that_is_a_number_is_refused(sqlite, make_app):
     with pytest.raises(CommandError, match=r'as text, such as "4\.6"'):
         make_app(sqlite, manage="offline_from=4.6").run("upgrade", "head", sql=True)

@@ -68,9 +68,12 @@ def test_a_write_is_neither_committed_nor_rolled_back(cluster, calls):
             connection.rollback()
 
 
-def test_ddl_does_not_commit_a_write(database):
-    metadata = sa.MetaData()
-    sa.Table("later", metadata, sa.Column("id", sa.Integer))
+def table(name):
+    return sa.Table(name, sa.MetaData(), sa.Column("id", sa.Integer)).metadata
+
+
+def test_apply_commits_what_a_listener_has_begun_but_not_what_a_caller_has(database):
+    metadata = table("later")
     database.execute("CREATE TABLE notes (id INTEGER)")
     with database.engine.connect() as connection:
         on_driver(connection, "INSERT INTO notes VALUES (1)")
@@ -78,7 +81,15 @@ def test_ddl_does_not_commit_a_write(database):
         assert database.rows("SELECT id FROM notes") == []
         connection.commit()
     assert database.rows("SELECT id FROM notes") == [(1,)]
-    core.assert_no_drift(database.engine, metadata)
+
+    def set_up(driver_connection, _):
+        with closing(driver_connection.cursor()) as cursor:
+            cursor.execute("INSERT INTO notes VALUES (2)")
+
+    engine = sa.create_engine(database.url, poolclass=sa.NullPool)
+    sa.event.listen(engine, "connect", set_up)
+    assert core.apply(engine, table("last")).applied
+    core.assert_no_drift(database.engine, [metadata, table("last")])
 
 
 @pytest.mark.parametrize("sql", ["SELECT pg_advisory_xact_lock(7)", "SELECT 1 / 0", "BEGIN"])

@@ -60,7 +60,7 @@ def open_bind(database: Database) -> Iterator[Bind]:
 
 
 def _adopt_transaction(connection: sa.Connection) -> None:
-    """Tell SQLAlchemy of a transaction that was begun on the driver, so that we never end it."""
+    """Tell SQLAlchemy of a transaction that was begun on the driver, so that it is not lost."""
     backend = dialect_of(connection).require_backend()
     with _connecting(connection.engine):
         backend.keep_set_up(connection)
@@ -113,8 +113,8 @@ def require_separate_connections(engine: sa.Engine) -> None:
 
 def _commit_set_up(connection: sa.Connection) -> None:
     """End what the pool's listeners have begun on a connection that we have just checked out."""
+    _adopt_transaction(connection)
     with _connecting(connection.engine):
-        dialect_of(connection).require_backend().keep_set_up(connection)
         if connection.in_transaction():
             require_separate_connections(connection.engine)
             connection.commit()
