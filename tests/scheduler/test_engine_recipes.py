@@ -121,16 +121,17 @@ def test_a_first_enqueue_stores_its_job_in_the_schema_that_a_listener_selects(cl
         database.execute(f"DROP SCHEMA {app}" + " CASCADE" * (database.dialect == "postgres"))
 
 
-def test_ddl_runs_with_the_role_and_the_path_that_a_begin_listener_sets(postgres, engine, notes):
-    postgres.execute("GRANT ALL ON SCHEMA app TO pg_monitor")
-    set_up = "SET LOCAL ROLE pg_monitor; SET LOCAL search_path = app"
-    sa.event.listen(engine, "begin", lambda on: on.exec_driver_sql(set_up))
+def test_ddl_takes_only_the_search_path_from_a_begin_listener(postgres, engine, notes):
+    @sa.event.listens_for(engine, "begin")
+    def set_up(connection):
+        connection.connection.driver_connection.read_only = True
+        connection.exec_driver_sql("SET LOCAL ROLE pg_monitor; SET LOCAL search_path = app")
+
+    postgres.execute("GRANT USAGE ON SCHEMA app TO pg_monitor")
     notes.append_column(sa.Column("mood", sa.Enum("glad", name="mood")))
     core.apply(engine, notes.metadata)
-    places = "SELECT typnamespace::regnamespace::text, typowner::regrole::text FROM pg_type"
-    assert (
-        postgres.rows(f"{places} WHERE typname IN ('notes', 'mood')") == [("app", "pg_monitor")] * 2
-    )
+    places = "SELECT typnamespace::regnamespace::text FROM pg_type"
+    assert postgres.rows(f"{places} WHERE typname IN ('notes', 'mood')") == [("app",)] * 2
 
 
 def test_a_reset_listener_does_not_take_our_timeouts_away(postgres):

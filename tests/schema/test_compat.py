@@ -144,15 +144,6 @@ def test_listeners_that_reset_or_set_up_connections_are_found():
         assert [event for event, _ in found] == [name] * (name != "reset")
 
 
-def test_begin_listeners_are_run_on_request():
-    engine, begun = sa.create_engine("sqlite://", poolclass=sa.NullPool), []
-    sa.event.listen(engine, "begin", begun.append)
-    with engine.connect() as connection:
-        _compat.run_begin_listeners(connection)
-
-    assert begun == [connection]
-
-
 def test_a_creator_is_called_with_or_without_a_record():
     for creator in (lambda: 7, lambda record: 7):
         assert _compat.call_creator(sa.create_engine("sqlite://", creator=creator)) == 7

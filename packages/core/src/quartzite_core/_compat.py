@@ -107,11 +107,6 @@ def set_up_listeners(engine: sa.Engine) -> list[tuple[str, Callable[..., object]
     ]
 
 
-def run_begin_listeners(connection: sa.Connection) -> None:
-    """Let the application set up a transaction that we have begun with a statement."""
-    connection.dispatch.begin(connection)
-
-
 def connect_listeners(engine: sa.Engine) -> list[object]:
     """Return what runs when this engine connects, but not what runs for every engine."""
     pool = engine.pool.dispatch

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 import sqlalchemy as sa
 
-from quartzite_core.database.connections import execute, run_begin_listeners
+from quartzite_core.database.connections import execute, has_set_up_listener, rolled_back
 from quartzite_core.dialect.backend import Backend, DdlErrorKind, Lock
 from quartzite_core.model import changes as c
 from quartzite_core.model.changes import Change, Step
@@ -154,9 +154,10 @@ class PostgresBackend(Backend):
                 self._run_with_lock_timeout(connection, change, step, options)
                 execute(connection, f"SET LOCAL lock_timeout = {renderer.literal(before)}")
         else:
-            begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+            begin, path = "BEGIN ISOLATION LEVEL READ COMMITTED", _listeners_path(connection)
             with autocommit(connection), atomically(connection, begin, "COMMIT", "ROLLBACK"):
-                run_begin_listeners(connection)  # They may SET LOCAL the role or the search path.
+                if path is not None:
+                    connection.execute(sa.select(sa.func.set_config("search_path", path, True)))
                 execute(connection, "SET LOCAL idle_in_transaction_session_timeout = 0")
                 self.lift_time_limits(connection)
                 self._run_with_lock_timeout(connection, change, step, options)
@@ -204,6 +205,17 @@ class PostgresBackend(Backend):
             "AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) "
             "AND pid <> pg_backend_pid()",
         )
+
+
+def _listeners_path(connection: sa.Connection) -> str | None:
+    """The search path that a plan sees. A listener's SET LOCAL comes before our own BEGIN.
+
+    Nothing else is taken over: a role or a read-only mode that is meant for requests forbids DDL.
+    """
+    if not has_set_up_listener(connection.engine):
+        return None
+    with rolled_back(connection):
+        return str(execute(connection, "SHOW search_path").scalar_one())
 
 
 def _code(error: sa.exc.DBAPIError) -> str:
