@@ -121,6 +121,20 @@ def test_a_first_enqueue_stores_its_job_in_the_schema_that_a_listener_selects(cl
         database.execute(f"DROP SCHEMA {app}" + " CASCADE" * (database.dialect == "postgres"))
 
 
+def test_a_first_enqueue_runs_a_listener_only_on_the_callers_connection(postgres_cluster):
+    engine = postgres_cluster.database.engine.execution_options()
+
+    @sa.event.listens_for(engine, "begin")
+    def lock_tenant(connection):
+        tenant = connection.get_execution_options()["tenant"]
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({tenant})")
+
+    job = postgres_cluster.node(SqlStore(engine)).job(lambda: None, name="job")
+    with engine.connect().execution_options(tenant=7) as connection, connection.begin():
+        job.using(connection=connection).enqueue()
+    assert len(postgres_cluster.rows("triggers")) == 1
+
+
 def test_ddl_takes_only_the_search_path_from_a_begin_listener(postgres, engine, notes):
     @sa.event.listens_for(engine, "begin")
     def set_up(connection):

@@ -144,6 +144,18 @@ def test_listeners_that_reset_or_set_up_connections_are_found():
         assert [event for event, _ in found] == [name] * (name != "reset")
 
 
+def test_a_wrapped_listener_is_found_unless_it_is_for_every_engine():
+    def listener(**_): ...
+
+    engine = sa.create_engine("sqlite://")
+    sa.event.listen(engine, "begin", listener, named=True)
+    sa.event.listen(sa.Engine, "engine_connect", listener, named=True)
+    try:
+        assert [event for event, _ in _compat.set_up_listeners(engine)] == ["begin"]
+    finally:
+        sa.event.remove(sa.Engine, "engine_connect", listener)
+
+
 def test_a_creator_is_called_with_or_without_a_record():
     for creator in (lambda: 7, lambda record: 7):
         assert _compat.call_creator(sa.create_engine("sqlite://", creator=creator)) == 7

@@ -102,8 +102,8 @@ def set_up_listeners(engine: sa.Engine) -> list[tuple[str, Callable[..., object]
         (name, listener)
         for name in ("engine_connect", "begin")
         for listener in getattr(engine.dispatch, name)
-        if not sa.event.contains(sa.Engine, name, listener)
-        and not str(getattr(listener, "__module__", "")).startswith("sqlalchemy.")
+        if listener not in getattr(sa.Engine.dispatch, name)._clslevel.get(sa.Engine, ())
+        and not str(getattr(listener, "__module__", "")).startswith("sqlalchemy.engine.")
     ]
 
 

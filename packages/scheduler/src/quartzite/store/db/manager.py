@@ -231,14 +231,20 @@ class TransactionManager:
         return failure
 
     def _aside(self, work: Work[Returned], *, write: bool) -> Returned:
-        """The caller's transaction may hold what a write needs, so that does not wait for long."""
+        """The caller's transaction may hold what a write needs, so that does not wait for long.
+
+        Whoever asks for a write must be able to go on after a `StoreError`.
+        """
+        store = self.store
+        listeners = set_up_listeners(self.engine) if store.schema is None else []
+        if write and listeners:
+            # They may select the schema, but may also need the caller's connection or its locks.
+            raise StoreError("An engine with a set-up listener allows no write beside its own.")
         # Writes are too rare to keep a connection for. Closing a pool that other threads use would
         # leave theirs open, so each write has its own.
-        store = self.store
         engine = store.engine_on(store.pools.new() if write else store.side_engine.pool)
-        if store.schema is None:  # A listener may select it.
-            for name, listener in set_up_listeners(self.engine):
-                event.listen(engine, name, listener)
+        for name, listener in listeners:
+            event.listen(engine, name, listener)
         timeout = self.brief.timeout if write else self.timeout
         try:
             own = replace(
