@@ -113,7 +113,7 @@ def test_what_cannot_be_kept_is_refused(url, options, words):
     assert SECRET not in str(caught.value)
 
 
-@pytest.mark.parametrize("name", ["do_connect", "first_connect", "connect", "begin"])
+@pytest.mark.parametrize("name", ["do_connect", "first_connect", "connect"])
 def test_a_listener_that_sets_connections_up_is_refused(name):
     engine = create_async_engine(ASYNCPG, isolation_level="SERIALIZABLE")
     SqlStore(engine)
@@ -123,6 +123,20 @@ def test_a_listener_that_sets_connections_up_is_refused(name):
 
     with pytest.raises(ConfigurationError, match=r"the listener set_role.*engine\.url"):
         SqlStore(engine)
+
+
+@pytest.mark.parametrize("name", ["begin", "engine_connect"])
+def test_a_listener_is_refused_only_where_it_could_select_the_schema(name):
+    def set_tenant(_): ...
+
+    server, file = create_async_engine(ASYNCPG), create_async_engine(AIOSQLITE)
+    for engine in (server, file):
+        event.listen(engine.sync_engine, name, set_tenant)
+
+    with pytest.raises(ConfigurationError, match=rf"{name} listener set_tenant.*Pass schema="):
+        SqlStore(server)
+    assert SqlStore(server, schema="app").schema == "app"
+    assert SqlStore(file).engine.driver == "pysqlite"
 
 
 def test_stores_share_connections_only_if_they_have_the_same_engine():

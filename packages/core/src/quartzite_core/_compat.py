@@ -111,8 +111,7 @@ def connect_listeners(engine: sa.Engine) -> list[object]:
     """Return what runs when this engine connects, but not what runs for every engine."""
     pool = engine.pool.dispatch
     events = (engine.dialect.dispatch.do_connect, pool.first_connect, pool.connect)
-    on_driver = [listener for event in events for listener in event.listeners]
-    return [*on_driver, *(listener for _, listener in set_up_listeners(engine))]
+    return [listener for event in events for listener in event.listeners]
 
 
 def sequences_of(metadata: sa.MetaData) -> Iterable[sa.Sequence]:

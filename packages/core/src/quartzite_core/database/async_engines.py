@@ -25,8 +25,8 @@ _FOR_THE_APPLICATION = frozenset({
     "prepared_statement_name_func", "query_callback", "record_class", "row_factory",
     "statement_cache_size", "stmt_cache_size",
 })  # fmt: skip
-#: Their listeners set up the driver, or count connections.
-_HARMLESS_LISTENERS = ("sqlalchemy.", "opentelemetry.")
+#: Its listeners only count and trace.
+_TELEMETRY = "opentelemetry."
 
 
 def async_engine_of(database: object) -> sa.Engine | None:
@@ -37,7 +37,7 @@ def async_engine_of(database: object) -> sa.Engine | None:
     return engine if isinstance(engine, sa.Engine) and engine.dialect.is_async else None
 
 
-def read_settings(engine: sa.Engine) -> tuple[sa.URL, dict[str, Any]]:
+def read_settings(engine: sa.Engine, schema: str | None) -> tuple[sa.URL, dict[str, Any]]:
     """Return a URL, and further arguments for the synchronous driver. Refuse what would be lost."""
     backend = dialect_of(engine).require_backend()
     if backend.is_in_memory(engine):
@@ -49,9 +49,10 @@ def read_settings(engine: sa.Engine) -> tuple[sa.URL, dict[str, Any]]:
     if given is None:
         raise _cannot_follow("its own creator")
     for listener in _compat.connect_listeners(engine):
-        if not str(getattr(listener, "__module__", "")).startswith(_HARMLESS_LISTENERS):
-            name = getattr(listener, "__name__", type(listener).__name__)
-            raise _cannot_follow(f"the listener {name}")
+        if not _module_of(listener).startswith(("sqlalchemy.", _TELEMETRY)):
+            raise _cannot_follow(f"the listener {_name_of(listener)}")
+    if schema is None and not backend.has_single_writer:
+        _refuse_set_up_listeners(engine)
     url, from_url = engine.url, engine.dialect.create_connect_args(engine.url)[1]
     arguments = {}
     for name, value in given.items():
@@ -67,6 +68,25 @@ def read_settings(engine: sa.Engine) -> tuple[sa.URL, dict[str, Any]]:
         else:
             raise _cannot_follow(f"a {type(value).__name__} as its {name}")
     return backend.from_async(url, arguments)
+
+
+def _refuse_set_up_listeners(engine: sa.Engine) -> None:
+    """The application would enqueue in the schema that one selects, and nodes look in another."""
+    for event, listener in _compat.set_up_listeners(engine):
+        if not _module_of(listener).startswith(_TELEMETRY):
+            raise ConfigurationError(
+                f"The async engine's {event} listener {_name_of(listener)} may select a schema, "
+                "but Quartzite's synchronous connections do not run it. Pass schema= to SqlStore; "
+                "or engine.url in place of the engine, if the default schema is right."
+            )
+
+
+def _module_of(listener: object) -> str:
+    return str(getattr(listener, "__module__", ""))
+
+
+def _name_of(listener: object) -> str:
+    return getattr(listener, "__name__", type(listener).__name__)
 
 
 def _cannot_follow(what: str) -> ConfigurationError:

@@ -17,18 +17,23 @@ if TYPE_CHECKING:  # It imports the ORM, which is slow.
     from sqlalchemy.ext.asyncio import AsyncEngine
 
 
-def open_engine(database: "str | sa.URL | sa.Engine | AsyncEngine") -> sa.Engine:
-    """Return the given engine, or create one for a URL or an async one. This does not connect."""
+def open_engine(
+    database: "str | sa.URL | sa.Engine | AsyncEngine", *, schema: str | None = None
+) -> sa.Engine:
+    """Return the given engine, or create one for a URL or an async one. This does not connect.
+
+    Pass the `schema` that all statements will name, if any. No listener can then select another.
+    """
     if (asynchronous := async_engine_of(database)) is not None:
-        return _create_like(asynchronous)
+        return _create_like(asynchronous, schema)
     if isinstance(database, sa.Engine):
         dialect_of(database).require_backend().patch_dialect(database.dialect)
         return database
     return _create(read_url(database))
 
 
-def _create_like(asynchronous: sa.Engine) -> sa.Engine:
-    url, arguments = read_settings(asynchronous)
+def _create_like(asynchronous: sa.Engine, schema: str | None) -> sa.Engine:
+    url, arguments = read_settings(asynchronous, schema)
     engine = _create(url)
     engine.hide_parameters = asynchronous.hide_parameters
     if translations := asynchronous.get_execution_options().get("schema_translate_map"):

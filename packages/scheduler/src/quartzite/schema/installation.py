@@ -100,7 +100,7 @@ class Installation:
         self._text_limits: dict[tuple[str, str], TextLimit | None] | None = None
 
     def _open_engine(self, database: Source) -> sa.Engine:
-        return core.open_engine(database)
+        return core.open_engine(database, schema=self.schema)
 
     def ensure_schema(
         self,
