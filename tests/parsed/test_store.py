@@ -451,3 +451,15 @@ def test_a_first_enqueue_keeps_what_was_written_on_the_driver(server, cluster):
         job.using(connection=connection).enqueue()
         written = connection.exec_driver_sql("SELECT sched_name FROM qrtz_locks").all()
     assert ("theirs",) in written
+
+
+def test_an_enqueue_sends_no_commit_on_an_autocommitting_connection(server, cluster):
+    """FreeTDS would pass it on, and so end a BEGIN TRANSACTION of the caller's."""
+    job, commits = cluster.node().job(lambda: None, name="job"), []
+    job.enqueue()
+    with server.engine.connect() as connection:
+        connection.connection.driver_connection.autocommit = True
+        sa.event.listen(connection, "commit", commits.append)
+        job.using(connection=connection).enqueue()
+        connection.connection.driver_connection.autocommit = False
+    assert commits == []

@@ -80,9 +80,9 @@ class OracleRuntime(Runtime):
         query = "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') FROM dual"
         return str(execute(connection, query).scalar_one())
 
-    def join_transaction(self, connection: sa.Connection) -> bool:
+    def autocommits(self, connection: sa.Connection) -> bool:
         driver: Any = connection.connection.driver_connection
-        return not driver.autocommit
+        return bool(driver.autocommit)
 
     def abort(self, driver_connection: Any) -> None:
         # In thick mode, cancelling blocks until the server answers.

@@ -237,8 +237,8 @@ class PostgresRuntime(Runtime):
         session.used_at = time.monotonic()
         return True
 
-    def join_transaction(self, connection: Connection) -> bool:
-        return not autocommits(connection)
+    def autocommits(self, connection: Connection) -> bool:
+        return autocommits(connection)
 
     @contextmanager
     def statement_timeout(self, connection: Connection, timeout: float) -> Iterator[None]:

@@ -118,8 +118,8 @@ class SqlServerRuntime(Runtime):
             self._cursors.pop(id(driver), None)
             _restore(connection, restore, *previous)
 
-    def join_transaction(self, connection: sa.Connection) -> bool:
-        return not autocommits(connection)
+    def autocommits(self, connection: sa.Connection) -> bool:
+        return autocommits(connection)
 
     @contextmanager
     def statement_timeout(self, connection: sa.Connection, timeout: float) -> Iterator[None]:

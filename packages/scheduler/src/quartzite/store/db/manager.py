@@ -144,7 +144,8 @@ class TransactionManager:
         if connection is not None:
             with _untranslated(connection), self._passing_errors_on(connection):
                 # The work joins whatever the driver has open, so the checks must not end that.
-                begun = None if connection.in_transaction() else connection.begin()
+                as_it_is = connection.in_transaction() or self.store.runtime.autocommits(connection)
+                begun = None if as_it_is else connection.begin()
                 self.store.check_reaches(connection)
                 self.store.ensure_schema(needs=self._needs, connection=connection, write=True)
                 if self.store.runtime.join_transaction(connection):
