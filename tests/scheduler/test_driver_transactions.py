@@ -92,6 +92,23 @@ def test_apply_commits_what_a_listener_has_begun_but_not_what_a_caller_has(datab
     core.assert_no_drift(database.engine, [metadata, table("last")])
 
 
+@pytest.mark.parametrize("pool", [sa.StaticPool, sa.SingletonThreadPool])
+def test_an_engine_is_refused_while_its_one_connection_has_a_write_open(pool):
+    engine, metadata = sa.create_engine("sqlite://", poolclass=pool), table("notes")
+    notes = metadata.tables["notes"]
+    core.apply(engine, metadata)
+    with engine.connect() as connection:
+        connection.execute(notes.insert().values(id=1))
+        with pytest.raises(core.ConfigurationError, match="Pass that Connection"):
+            core.plan(engine, metadata)
+        core.assert_no_drift(connection, metadata)
+        assert connection.scalars(notes.select()).all() == [1]
+        connection.rollback()
+        assert connection.scalars(notes.select()).all() == []
+        core.assert_no_drift(engine, metadata)
+    engine.dispose()
+
+
 @pytest.mark.parametrize("sql", ["SELECT pg_advisory_xact_lock(7)", "SELECT 1 / 0", "BEGIN"])
 def test_a_transaction_that_has_written_nothing_stays_open_too(postgres_cluster, sql):
     engine = postgres_cluster.database.engine

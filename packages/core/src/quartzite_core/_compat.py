@@ -83,6 +83,19 @@ def call_creator(engine: sa.Engine) -> Any:
     return engine.pool._invoke_creator(None)  # type: ignore[arg-type]
 
 
+def shared_connection(pool: sa.Pool) -> Any:
+    """Return the open driver connection that a pool lends to all of this thread's users, if any.
+
+    A checkout would not do, because the return that follows it rolls back.
+    """
+    record = None
+    if isinstance(pool, sa.StaticPool):
+        record = vars(pool).get("connection")
+    elif isinstance(pool, sa.SingletonThreadPool) and hasattr(pool._conn, "current"):
+        record = pool._conn.current()
+    return record and record.driver_connection
+
+
 def has_reset_listener(pool: sa.Pool) -> bool:
     """Whether the application resets each returned connection in a way of its own."""
     return bool(pool.dispatch.reset)

@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from quartzite_core._compat import await_only as await_only
-from quartzite_core._compat import call_creator, connect_arguments
+from quartzite_core._compat import call_creator, connect_arguments, shared_connection
 from quartzite_core._compat import closing_returns as closing_returns
 from quartzite_core._compat import expire_connections as expire_connections
 from quartzite_core._compat import greenlet_spawn as greenlet_spawn
@@ -119,6 +119,16 @@ def _commit_set_up(connection: sa.Connection) -> None:
             connection.commit()
 
 
+def _require_idle(shared: Any) -> None:
+    """Refuse an in-memory database's one connection while the application has work open there."""
+    always_has_one = getattr(shared, "autocommit", None) is False
+    if getattr(shared, "in_transaction", False) and not always_has_one:
+        raise ConfigurationError(
+            "The engine's one connection has an open transaction, which this call would end. Pass "
+            "that Connection in place of the engine, or commit first."
+        )
+
+
 @contextmanager
 def unpooled_connection(engine: sa.Engine) -> Iterator[sa.Connection]:
     """Open a connection with the engine's settings but outside its pool, and close it on exit."""
@@ -153,6 +163,7 @@ def borrow_connection(bind: Bind) -> Iterator[sa.Connection]:
         with unpooled_connection(bind) as connection:
             yield connection
         return
+    _require_idle(shared_connection(pool))
     with _connecting(bind):
         connection = bind.connect()
     with connection:
