@@ -293,3 +293,14 @@ def test_stores_share_a_sqlite_file_until_its_path_names_another(tmp_path, monke
         (tmp_path / "jobs.db").unlink()
         assert tables(store_in(tmp_path)) == []
     assert SqlStore("sqlite://").engine is not SqlStore("sqlite://").engine
+
+
+@pytest.mark.parametrize("name", ["jobs.db", "jobs.db?uri=true", "file:jobs.db?uri=true"])
+def test_a_store_stays_with_its_sqlite_file_after_a_chdir(tmp_path, monkeypatch, name):
+    folder = tmp_path / "50% #1"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    with closing(SqlStore(f"sqlite:///{name}")) as store:
+        monkeypatch.chdir(tmp_path)
+        with store.engine.connect() as connection:
+            assert store.runtime.database_identity(connection) == str(folder / "jobs.db")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import sqlalchemy as sa
 
@@ -32,6 +32,17 @@ _ERROR_KINDS = {
 def _in_memory(url: sa.URL) -> bool:
     name = (url.database or "").removeprefix("file:")
     return name in ("", ":memory:") or url.query.get("mode") == "memory"
+
+
+def _anchored(url: sa.URL) -> sa.URL:
+    """Make a URI's path absolute, or a connection that follows a chdir would open another file."""
+    name = url.database or ""
+    path = name.removeprefix("file:")
+    if path.startswith("/") or Path(unquote(path)).is_absolute():
+        return url
+    if path == name:
+        return url.set(database=str(Path(name).absolute()))
+    return url.set(database=f"file:{quote(Path.cwd().as_posix().rstrip('/'), safe='/:')}/{path}")
 
 
 _DRIVER_OPTIONS = (
@@ -62,6 +73,8 @@ class SqliteBackend(Backend):
                 )
             if url.get_driver_name() in self.drivers:
                 url = url.set(query=read_options(url, _DRIVER_OPTIONS))
+        elif not _in_memory(url):
+            url = _anchored(url)
         arguments: dict[str, Any] = {"check_same_thread": False}
         if "timeout" not in url.query:
             arguments["timeout"] = BUSY_TIMEOUT_SECONDS
