@@ -455,7 +455,7 @@ def test_a_first_enqueue_keeps_what_was_written_on_the_driver(server, cluster):
 
 def test_an_enqueue_sends_no_commit_on_an_autocommitting_connection(server, cluster):
     """FreeTDS would pass it on, and so end a BEGIN TRANSACTION of the caller's."""
-    job, commits = cluster.node().job(lambda: None, name="job"), []
+    job, commits = cluster.node(SqlStore(server.engine)).job(lambda: None, name="job"), []
     job.enqueue()
     with server.engine.connect() as connection:
         connection.connection.driver_connection.autocommit = True

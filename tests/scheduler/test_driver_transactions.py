@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 import quartzite_core as core
-from quartzite import Every, SqlStore, assert_no_drift
+from quartzite import Every, Scheduler, SchemaDriftError, SqlStore, assert_no_drift
 from quartzite.schema import list_installs
 
 
@@ -130,3 +130,12 @@ def test_an_autocommitting_connection_is_handed_back_idle(cluster):
     with cluster.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as on:
         job.using(connection=on).enqueue()
         assert not on.in_transaction()
+
+
+def test_a_refused_enqueue_leaves_an_idle_connection_idle(cluster):
+    engine = cluster.database.engine
+    job = Scheduler(SqlStore(engine, prefix="none_")).job(lambda: None, name="job")
+    with engine.connect() as connection:
+        with pytest.raises(SchemaDriftError):
+            job.using(connection=connection).enqueue()
+        assert not connection.in_transaction()

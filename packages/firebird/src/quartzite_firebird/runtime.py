@@ -115,6 +115,9 @@ class FirebirdRuntime(Runtime):
         finally:
             sa.event.remove(connection, "before_cursor_execute", restart)
 
+    def join_transaction(self, connection: sa.Connection) -> bool:
+        return True
+
     def abort(self, driver_connection: Any) -> None:
         _compat.cancel(driver_connection, disconnect=True)
 

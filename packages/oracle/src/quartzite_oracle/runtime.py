@@ -80,9 +80,12 @@ class OracleRuntime(Runtime):
         query = "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') FROM dual"
         return str(execute(connection, query).scalar_one())
 
-    def autocommits(self, connection: sa.Connection) -> bool:
+    def may_have_begun(self, connection: sa.Connection) -> bool:
+        return self.join_transaction(connection)  # Not every version of the driver tells.
+
+    def join_transaction(self, connection: sa.Connection) -> bool:
         driver: Any = connection.connection.driver_connection
-        return bool(driver.autocommit)
+        return not driver.autocommit
 
     def abort(self, driver_connection: Any) -> None:
         # In thick mode, cancelling blocks until the server answers.

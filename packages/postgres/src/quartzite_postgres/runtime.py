@@ -237,8 +237,11 @@ class PostgresRuntime(Runtime):
         session.used_at = time.monotonic()
         return True
 
-    def autocommits(self, connection: Connection) -> bool:
-        return autocommits(connection)
+    def may_have_begun(self, connection: Connection) -> bool:
+        return has_unseen_transaction(connection)
+
+    def join_transaction(self, connection: Connection) -> bool:
+        return not autocommits(connection)
 
     @contextmanager
     def statement_timeout(self, connection: Connection, timeout: float) -> Iterator[None]:

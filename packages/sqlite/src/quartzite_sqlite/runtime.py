@@ -80,8 +80,14 @@ class SqliteRuntime(Runtime):
                     raw.execute("ROLLBACK")
                 raw.execute(f"PRAGMA busy_timeout = {previous_wait}")
 
+    def may_have_begun(self, connection: Connection) -> bool:
+        raw: Any = connection.connection.driver_connection
+        return bool(raw.in_transaction)
+
     def join_transaction(self, connection: Connection) -> bool:
         raw: Any = connection.connection.driver_connection
+        if not connection.in_transaction():
+            connection.begin()
         if raw.in_transaction:
             return True
         if raw.isolation_level is None or getattr(raw, "autocommit", None) is True:

@@ -118,8 +118,11 @@ class SqlServerRuntime(Runtime):
             self._cursors.pop(id(driver), None)
             _restore(connection, restore, *previous)
 
-    def autocommits(self, connection: sa.Connection) -> bool:
-        return autocommits(connection)
+    def may_have_begun(self, connection: sa.Connection) -> bool:
+        return not autocommits(connection)  # The driver tells no more than this.
+
+    def join_transaction(self, connection: sa.Connection) -> bool:
+        return not autocommits(connection)
 
     @contextmanager
     def statement_timeout(self, connection: sa.Connection, timeout: float) -> Iterator[None]:

@@ -124,13 +124,13 @@ class Runtime(ABC):
         """Set up a new connection that only this runtime will use, so its settings may change."""
         return
 
-    def autocommits(self, connection: Connection) -> bool:
-        """Whether the driver tells that a caller's connection has no transaction to join."""
+    def may_have_begun(self, connection: Connection) -> bool:
+        """Whether the driver may have a transaction that a plan would not notice, and so end."""
         return False
 
+    @abstractmethod
     def join_transaction(self, connection: Connection) -> bool:
         """Prepare to write in a caller's transaction. Return false in autocommit mode."""
-        return not self.autocommits(connection)
 
     def statement_timeout(
         self, connection: Connection, timeout: float

@@ -144,14 +144,15 @@ class TransactionManager:
         if connection is not None:
             with _untranslated(connection), self._passing_errors_on(connection):
                 # The work joins whatever the driver has open, so the checks must not end that.
-                as_it_is = connection.in_transaction() or self.store.runtime.autocommits(connection)
-                begun = None if as_it_is else connection.begin()
+                was_idle = not connection.in_transaction()
+                if was_idle and self.store.runtime.may_have_begun(connection):
+                    connection.begin()
                 self.store.check_reaches(connection)
                 self.store.ensure_schema(needs=self._needs, connection=connection, write=True)
                 if self.store.runtime.join_transaction(connection):
                     return self._joined(work, connection, single_statement)
-                if begun is not None:
-                    begun.commit()
+                if was_idle:
+                    connection.commit()  # This does nothing unless the checks have begun one.
             # It autocommits, so the work needs another connection, and it may be its pool's last.
             if connection.engine.pool is self.engine.pool and not has_set_up_listener(self.engine):
                 own = self._beside_caller
