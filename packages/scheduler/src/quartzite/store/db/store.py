@@ -29,6 +29,7 @@ from quartzite_core.database.connections import (
     unpooled_connection,
 )
 from quartzite_core.dialect.runtime import runtime_for
+from quartzite_core.util.caching import cached_query
 
 _LOCATION = "quartzite.location"
 _CACHED_STATEMENTS = 1000
@@ -178,7 +179,7 @@ class Store(Installation):
                 f"Pass schema={wanted!r} to SqlStore."
             )
 
-    @cached_property
+    @cached_query
     def _location(self) -> str | None:
         # A pooled connection may have been idle for so long that the server has closed it.
         with (borrow_connection if self.in_memory else unpooled_connection)(
