@@ -209,3 +209,12 @@ def test_a_first_enqueue_joins_a_transaction_begun_on_the_driver(
         assert postgres_cluster.rows("triggers") == []
         cursor.execute("COMMIT")
     assert len(postgres_cluster.rows("triggers")) == 1
+
+
+@pytest.mark.parametrize("server", ["postgres", "mariadb"], indirect=True)
+def test_an_engine_that_streams_results_sees_no_false_drift(server, notes):
+    sa.Table("pages", notes.metadata, sa.Column("id", sa.Integer), sa.Column("n", sa.Integer))
+    with server.database() as database:
+        engine = database.engine.execution_options(stream_results=True)
+        core.apply(engine, notes.metadata)
+        assert not core.plan(engine, notes.metadata).findings

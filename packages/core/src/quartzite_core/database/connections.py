@@ -31,6 +31,8 @@ from quartzite_core.errors import ConfigurationError, DatabaseUnreachableError
 Bind = sa.Engine | sa.Connection
 Database = str | sa.URL | Bind
 
+#: An engine may ask for server-side cursors, in which PostgreSQL runs nothing but a query.
+_AS_WRITTEN = {"no_parameters": True, "stream_results": False, "yield_per": None}
 #: An engine's copies with other execution options share its dialect.
 _with_separate_connections: weakref.WeakSet[sa.Dialect] = weakref.WeakSet()
 
@@ -184,7 +186,7 @@ def rolled_back(connection: sa.Connection) -> Iterator[None]:
 
 def execute(connection: sa.Connection, sql: str) -> "sa.CursorResult[*tuple[Any, ...]]":
     """Run SQL exactly as written, so that a colon or percent sign is not taken for a parameter."""
-    return connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+    return connection.exec_driver_sql(sql, execution_options=_AS_WRITTEN)
 
 
 @contextmanager
