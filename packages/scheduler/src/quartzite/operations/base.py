@@ -1,6 +1,7 @@
 """The base classes, paging and batching that all operations share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -22,8 +23,8 @@ from quartzite.model.settings import Settings
 from quartzite.operations.enqueueing import Enqueuer
 from quartzite.operations.names import JobResolver
 from quartzite.rules import to_ticks
-from quartzite.store.admin import lifting, pauses
-from quartzite.store.db.manager import TransactionManager
+from quartzite.store.admin import lifting, ordering, pauses
+from quartzite.store.db.manager import Returned, TransactionManager, Work
 from quartzite.store.db.rows import job_columns, key_columns
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries import listings
@@ -36,6 +37,8 @@ from quartzite_core.util.iterables import batched
 PAGE_SIZE = 250
 MAX_PAGE_SIZE = 1000
 _MAX_FILTER_LENGTH = 250
+_LONGEST_GAP = 0.15
+"""Seconds. A writer that waits for SQLite tries again at least every 100 ms."""
 
 Item = TypeVar("Item")
 
@@ -120,9 +123,32 @@ def check_list_size(items: Iterable[Item]) -> list[Item]:
     return batch
 
 
+def write_batch(transactions: TransactionManager, batch: Work[Returned]) -> Returned:
+    """Write one batch of a long change, and then let those in who have waited for it.
+
+    SQLite keeps no queue of writers, so without a gap a node might not even get to check in. A
+    waiting writer sleeps for up to about half as long as it has waited.
+    """
+    store, began = transactions.store, time.monotonic()
+    answer = transactions.write(batch)
+    if store.runtime.embedded and not store.write_lock.in_memory:
+        time.sleep(min((time.monotonic() - began) / 2, _LONGEST_GAP))
+    return answer
+
+
+def batches_of(
+    transactions: TransactionManager, keys: Collection[Key], *, last_first: bool = True
+) -> Iterable[list[Key]]:
+    """Split triggers so that nothing starts early just because one batch commits before another."""
+    if len(keys) <= pauses.BATCH:
+        return [[*keys]]
+    ordered = transactions.read(partial(ordering.last_first, keys=keys), by_index=True)
+    return batched(ordered if last_first else reversed(ordered), pauses.BATCH)
+
+
 def in_batches(transactions: TransactionManager, batch: Callable[[Transaction], int]) -> int:
     """Repeat until a batch is empty, so that no statement outlasts its timeout."""
-    return sum(iter(partial(transactions.write, batch), 0))
+    return sum(iter(partial(write_batch, transactions, batch), 0))
 
 
 def make_pause(reason: str | None, by: str | None) -> Pause:
@@ -145,7 +171,7 @@ def _change_all(
 
     def one_pass() -> int:
         batches = batched(transactions.write(find), pauses.BATCH)
-        return sum(transactions.write(partial(change, keys=keys)) for keys in batches)
+        return sum(write_batch(transactions, partial(change, keys=keys)) for keys in batches)
 
     return sum(iter(one_pass, 0))
 
@@ -177,7 +203,8 @@ def lift_matching(
     resumed = 0
     while True:
         batches = batched(transactions.write(partial(lifting.find_to_lift, **which)), pauses.BATCH)
-        done = [transactions.write(partial(lifting.lift_found, keys=k, **which)) for k in batches]
+        lifts = (partial(lifting.lift_found, keys=keys, **which) for keys in batches)
+        done = [write_batch(transactions, lift) for lift in lifts]
         if not any(each.resumed or each.held for each in done):
             return resumed
         resumed += sum(each.resumed for each in done)

@@ -13,17 +13,19 @@ from typing import Any
 from quartzite.jobs.returns import decode_value
 from quartzite.jobs.specs import MAX_PARENTS, is_several, trigger_key
 from quartzite.model.errors import NotFoundError, StoreError, WaitTimeoutError
-from quartzite.model.ids import key_id, read_id
+from quartzite.model.ids import key_id, key_in, read_id
 from quartzite.model.records import Enqueued, JobResult, TriggerInfo
 from quartzite.model.settings import Duration
-from quartzite.operations.base import Operations, SchedulerComponents
+from quartzite.operations.base import Operations, SchedulerComponents, batches_of, write_batch
 from quartzite.operations.callers import Caller, awaitable, connection_of
 from quartzite.rules import parse_duration
 from quartzite.runner.waiters import Waiter
 from quartzite.store.admin import cancelling
+from quartzite.store.db.manager import Work
 from quartzite.store.queries import results
 from quartzite.store.queries.results import Found
 from quartzite_core.errors import ConfigurationError
+from quartzite_core.util.iterables import group_by
 
 ResultRef = str | Enqueued | JobResult
 """An id, or something that has one."""
@@ -187,8 +189,18 @@ def ids_to_cancel(jobs: CancelRefs) -> set[str]:
 def cancel_jobs(
     components: SchedulerComponents, jobs: CancelRefs, connection: Caller | None
 ) -> int:
-    work, joined = partial(cancelling.cancel, ids=ids_to_cancel(jobs)), connection_of(connection)
-    count, running = components.transactions.write(work, joined)
-    if joined is None:  # A caller may yet roll back. If not, the node hears of it as its peers do.
-        components.interrupt_here(running)
+    ids, transactions = ids_to_cancel(jobs), components.transactions
+    if (joined := connection_of(connection)) is not None:
+        # A caller may yet roll back. If not, this node hears of it as its peers do.
+        return transactions.write(partial(cancelling.cancel, ids=ids), joined)[0]
+    by_key = group_by(ids, key_in)
+    batches = (
+        [id_ for key in keys for id_ in by_key[key]] for keys in batches_of(transactions, by_key)
+    )
+    return sum(cancel_batch(components, partial(cancelling.cancel, ids=some)) for some in batches)
+
+
+def cancel_batch(components: SchedulerComponents, batch: Work[tuple[int, list[str]]]) -> int:
+    count, running = write_batch(components.transactions, batch)
+    components.interrupt_here(running)
     return count

@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, Self, Unpack
 
 from quartzite.jobs.defaults import decode_defaults, group_of_call
@@ -22,9 +23,11 @@ from quartzite.operations.base import (
     MAX_PAGE_SIZE,
     GroupedOperations,
     Paging,
+    batches_of,
     check_list_size,
     in_batches,
     make_pause,
+    write_batch,
 )
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, connection_of, run_for
 from quartzite.operations.cluster import limits_trigger_groups
@@ -288,7 +291,7 @@ class Triggers(GroupedOperations):
 
     def remove(self, triggers: OneOrMany, *, connection: SyncCaller | None = None) -> int:
         """Remove triggers. A running firing finishes, but is neither retried nor recovered."""
-        return len(self._change(_remove, triggers, connection))
+        return len(self.change("remove", triggers, connection=connection))
 
     def remove_group(self, group: str) -> int:
         equal = {"trigger_group": self._group(group)}
@@ -332,15 +335,18 @@ class Triggers(GroupedOperations):
             "reset": editing.reset,
             "remove": _remove,
         }
-        return self._change(verbs[choose(verb, verbs, "change")], triggers, connection)
+        verb = choose(verb, verbs, "change")
+        named = triggers if isinstance(triggers, builtins.list) else [triggers]
+        keys, transactions = self._keys(named, connection), self._transactions
 
-    def _change(
-        self, apply: _Change, triggers: OneOrMany, caller: Caller | None = None
-    ) -> Sequence[Key]:
-        keys = self._keys(triggers if isinstance(triggers, builtins.list) else [triggers], caller)
-        return self._write(
-            keys, lambda tx: sorted(apply(tx, [*lock_if_stored(tx, keys).values()])), caller
-        )
+        def apply(tx: Transaction, keys: Sequence[Key]) -> Sequence[Key]:
+            return verbs[verb](tx, [*lock_if_stored(tx, keys).values()])
+
+        if connection is not None or self._check is not None:  # Either may undo it as a whole.
+            return sorted(self._write(keys, partial(apply, keys=keys), connection))
+        batches = batches_of(transactions, set(keys), last_first=verb in ("pause", "remove"))
+        changed = (write_batch(transactions, partial(apply, keys=some)) for some in batches)
+        return sorted(chain.from_iterable(changed))
 
     def backfill(
         self,

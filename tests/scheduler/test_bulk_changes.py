@@ -1,0 +1,81 @@
+"""Changes to more triggers than one transaction takes."""
+
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+from quartzite import Key
+from quartzite.operations import base
+from quartzite.store.admin import ordering, pauses
+from tests.support.variants import first_on_every_engine, on_one_engine
+
+
+@pytest.fixture
+def job(scheduler, monkeypatch):
+    monkeypatch.setattr(pauses, "BATCH", 1)
+    return scheduler.job(lambda: None, name="job")
+
+
+@pytest.fixture
+def commits(scheduler, monkeypatch):
+    """The names of the triggers that are free to start after each batch."""
+    seen, write = [], type(scheduler._transactions).write
+
+    def spy(*arguments, **options):
+        answer = write(*arguments, **options)
+        seen.append("".join(each.key.name for each in scheduler.triggers.list(state="normal")))
+        return answer
+
+    monkeypatch.setattr(type(scheduler._transactions), "write", spy)
+    return seen
+
+
+@first_on_every_engine(["how"], cancel=["cancel"], remove=["remove"])
+def test_no_batch_releases_a_job_of_a_later_one(scheduler, job, commits, how):
+    root = job.using(key="z", delay=9).enqueue()
+    spared = job.using(key="y", after=root, when="any").enqueue()
+    step = job.using(key="b", after=[spared], when="any", delay=5).enqueue()
+    last = job.using(key="c", after=step, when="any").enqueue()
+    early = job.using(key="e", delay=1).enqueue()
+    commits.clear()
+
+    change = scheduler.cancel if how == "cancel" else scheduler.triggers.remove
+    assert change([early, root, step, last]) == 4
+
+    assert commits == ["ez", "ez", "ey", "y"]
+
+
+@on_one_engine
+def test_a_list_is_paused_from_its_end_and_resumed_from_its_start(scheduler, job, commits):
+    both = [job.using(key=key, delay=delay).enqueue() for key, delay in (("b", 1), ("a", 2))]
+    commits.clear()
+    assert [scheduler.triggers.pause(both), scheduler.triggers.resume(both)] == [2, 2]
+    assert commits == ["b", "", "b", "ab"]
+
+
+@on_one_engine
+def test_a_check_refuses_all_batches(scheduler, job):
+    def check(trigger):
+        if trigger.key == Key("a"):
+            raise LookupError
+
+    both = [job.using(key=key).enqueue() for key in "ab"]
+    with pytest.raises(LookupError):
+        scheduler.triggers.checking(check).remove(both)
+    assert len(scheduler.triggers.list()) == 2
+
+
+def test_triggers_that_wait_in_a_circle_come_first():
+    depths = ordering._depths({"a": ["b"], "b": ["a", "c"], "c": ["d"]})
+    assert depths["a"] == depths["b"] > depths["c"] > depths["d"]
+
+
+def test_sqlite_is_left_to_others_after_each_batch(cluster, scheduler, job, monkeypatch):
+    job.enqueue_many([{}, {}])
+    gaps = []
+    monkeypatch.setattr(
+        base, "time", SimpleNamespace(monotonic=count(step=0.1).__next__, sleep=gaps.append)
+    )
+    assert scheduler.cancel(scheduler.triggers.list()) == 2
+    assert gaps == pytest.approx([0.05] * 2 if cluster.database.dialect == "sqlite" else [])
