@@ -7,9 +7,11 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from quartzite import Cron
 from quartzite.admin.events import EventPoller
+from quartzite.web.api.binding import router
 from quartzite.web.api.openapi import document
 from quartzite.wire.routes import ROOT, ROUTES
 from tests.scheduler.support import at, eventually
@@ -117,6 +119,9 @@ PROBLEMS = [
         400,
         "spacing",
     ),
+    ("POST execution-limits", '{"limits": {"a": true}}', 400, "valid integer"),
+    (f"POST {ACME}/update-details", '{"priority": 7.0}', 400, "valid integer"),
+    (f"POST {ACME}/update-details", '{"misfireThreshold": true}', 400, "valid number"),
     ("POST triggers/fetch", json.dumps({"keys": [{"name": "a"}] * 1001}), 400, "at most 1000"),
     ("POST calendars", '{"name": "weekends", "calendar": {"type": "Calendar"}}', 409, "already"),
 ]
@@ -138,6 +143,25 @@ def test_errors_are_problem_documents_that_name_the_cause(http):
         }
         assert ("error" in response.json()) == (response.json()["type"] != "about:blank")
         assert words in response.json()["detail"], request
+
+
+def scalars_in(schema):
+    if isinstance(schema, dict):
+        if schema.get("type") in ("int", "float", "bool"):
+            yield schema
+        schema = [*schema.values()]
+    for part in schema if isinstance(schema, list | tuple) else ():
+        yield from scalars_in(part)
+
+
+def test_no_body_converts_another_type_to_a_number_or_a_flag():
+    bodies = {
+        route.name: [*scalars_in(TypeAdapter(route.body_field.field_info.annotation).core_schema)]
+        for route in router.routes
+        if route.body_field
+    }
+    assert bodies["set_limits"]
+    assert [name for name, found in bodies.items() if not all(x.get("strict") for x in found)] == []
 
 
 def test_a_watcher_tells_each_event_once(site, shop):

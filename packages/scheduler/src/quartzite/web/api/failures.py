@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import Query
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from quartzite.admin.session import AdminSession, FailureVerb
 from quartzite.model.keys import Key
@@ -50,7 +50,7 @@ class FailureChoice(FailureFilters):
     """Give `ids`, or filters, or `all`."""
 
     ids: list[str] | None = Field(None, max_length=MAX_PAGE_SIZE)
-    all: bool = False
+    all: StrictBool = False
 
 
 def _change(session: AdminSession, verb: FailureVerb, body: FailureChoice) -> Count:

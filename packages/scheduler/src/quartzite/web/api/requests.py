@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any, get_args
 
-from pydantic import AfterValidator, AwareDatetime, Field, create_model
+from pydantic import AfterValidator, AwareDatetime, Field, StrictBool, StrictInt, create_model
 
 from quartzite.admin.filters import as_stored, key_filter
 from quartzite.admin.session import Kind
@@ -207,7 +207,7 @@ class Parent(TriggerKey):
         None, description="When it was due. With this, it may have finished already"
     )
     id: JobId | None = Field(None, description="With fireTime, which of the key's jobs it is")
-    discarded: bool = Field(False, description="Its receipt said so, and had no fireTime")
+    discarded: StrictBool = Field(False, description="Its receipt said so, and had no fireTime")
 
     @property
     def reference(self) -> Key | Enqueued:
@@ -235,7 +235,9 @@ class JobName(Model):
 
 class JobNames(Model):
     jobs: list[JobName] = Field(max_length=MAX_PAGE_SIZE)
-    must_exist: bool = Field(False, description="Answer 404 unless each is registered or stored")
+    must_exist: StrictBool = Field(
+        False, description="Answer 404 unless each is registered or stored"
+    )
 
 
 class PauseReason(Model):
@@ -279,13 +281,15 @@ class NewJob(JobKey):
     code: JobKey = Field(description="The job whose code the new one runs")
     description: str | None = None
     data: Json | None = None
-    durable: bool = True
-    replace: bool = False
+    durable: StrictBool = True
+    replace: StrictBool = False
 
 
 class RunAgain(Model):
     arguments: Json | None = None
-    force: bool = Field(False, description="Even if a later attempt has succeeded or is to come")
+    force: StrictBool = Field(
+        False, description="Even if a later attempt has succeeded or is to come"
+    )
 
 
 class RunNow(Model):
@@ -293,12 +297,20 @@ class RunNow(Model):
     data: Json | None = None
 
 
+_ON_THE_WIRE = {
+    int: StrictInt,
+    bool: StrictBool,
+    Retry: str,
+    timedelta: Duration,
+    Mapping[str, Any]: Json,
+}
+
+
 def _option_field(option: Option) -> tuple[Any, Any]:
     if option.choices():
         kind: Any = Annotated[str, _words(option.type), _Snake]
     else:
-        on_the_wire = {Retry: str, timedelta: Duration, Mapping[str, Any]: Json}
-        kind = on_the_wire.get(option.type, option.type)
+        kind = _ON_THE_WIRE.get(option.type, option.type)
     return kind | None, Field(None, description=option.hint)
 
 
@@ -357,24 +369,24 @@ class BackfillRange(Model):
     start: AwareDatetime
     end: AwareDatetime = Field(description="Exclusive")
     spacing: Duration = "00:00:00"
-    max_slots: int = 1000
+    max_slots: StrictInt = 1000
     execution_group: str | None = None
-    dry_run: bool = False
+    dry_run: StrictBool = False
 
 
 class NewCalendar(Model):
     name: str
     calendar: AnyCalendar
-    replace: bool = False
-    update_triggers: bool = True
+    replace: StrictBool = False
+    update_triggers: StrictBool = True
 
 
 class Limit(Model):
-    limit: int | None = None
+    limit: StrictInt | None = None
     scope: str = Field("Node", json_schema_extra={"enum": ["Node", "Cluster"]})
     rate: str | None = Field(None, examples=["10/s"])
-    ordered: bool = False
+    ordered: StrictBool = False
 
 
 class NewLimits(Model):
-    limits: dict[str, int | Limit] = Field(examples=[{"tenant:*": 2}])
+    limits: dict[str, StrictInt | Limit] = Field(examples=[{"tenant:*": 2}])

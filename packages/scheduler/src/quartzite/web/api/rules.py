@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictFloat
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
 
 from quartzite.wire.documents import camel, decode_rule
 
@@ -18,7 +18,10 @@ Weekdays = Annotated[list[str] | str, Field(examples=["mon-fri"])]
 
 
 class Model(BaseModel):
-    """Unknown members are refused, since ignoring one would change the request's meaning."""
+    """Unknown members are refused, since ignoring one would change the request's meaning.
+
+    A body's numbers and flags need strict types, or `true` would pass for 1. A query has only text.
+    """
 
     model_config = ConfigDict(alias_generator=camel, extra="forbid", allow_inf_nan=False)
 
@@ -46,7 +49,7 @@ class Once(Rule):
 class Every(Rule):
     type: Literal["Every"]
     interval: Duration
-    repeat: int | None = None
+    repeat: StrictInt | None = None
 
 
 class Cron(Rule):
@@ -57,21 +60,21 @@ class Cron(Rule):
 
 class CalendarInterval(Rule):
     type: Literal["CalendarInterval"]
-    count: int
+    count: StrictInt
     unit: str = Field(examples=["month"])
     timezone: Zone = None
-    preserve_hour: bool = True
-    skip_missing_hour: bool = False
+    preserve_hour: StrictBool = True
+    skip_missing_hour: StrictBool = False
 
 
 class DailyInterval(Rule):
     type: Literal["DailyInterval"]
-    count: int
+    count: StrictInt
     unit: str = Field(examples=["minute"])
     days: Weekdays = "mon-sun"
     start: str = "00:00:00"
     end: str = "23:59:59"
-    repeat: int | None = None
+    repeat: StrictInt | None = None
     timezone: Zone = None
 
 
@@ -108,7 +111,7 @@ class AnnualCalendar(_Calendar):
 
 class MonthlyCalendar(_Calendar):
     type: Literal["MonthlyCalendar"]
-    days: list[int]
+    days: list[StrictInt]
 
 
 class WeeklyCalendar(_Calendar):
@@ -120,7 +123,7 @@ class DailyCalendar(_Calendar):
     type: Literal["DailyCalendar"]
     start: str = Field(examples=["01:00"])
     end: str = Field(examples=["02:30"])
-    invert: bool = False
+    invert: StrictBool = False
 
 
 class CronCalendar(_Calendar):
