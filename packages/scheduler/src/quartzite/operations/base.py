@@ -38,7 +38,7 @@ PAGE_SIZE = 250
 MAX_PAGE_SIZE = 1000
 _MAX_FILTER_LENGTH = 250
 _LONGEST_GAP = 0.15
-"""Seconds. A writer that waits for SQLite tries again at least every 100 ms."""
+"""Seconds. SQLite's own busy handler tries again at least every 100 ms."""
 
 Item = TypeVar("Item")
 
@@ -126,8 +126,8 @@ def check_list_size(items: Iterable[Item]) -> list[Item]:
 def write_batch(transactions: TransactionManager, batch: Work[Returned]) -> Returned:
     """Write one batch of a long change, and then let those in who have waited for it.
 
-    SQLite keeps no queue of writers, so without a gap a node might not even get to check in. A
-    waiting writer sleeps for up to about half as long as it has waited.
+    SQLite keeps no queue of writers, so without a gap a node might not even get to check in. Its
+    busy handler, which an application's writers use, sleeps about half as long as it has waited.
     """
     store, began = transactions.store, time.monotonic()
     answer = transactions.write(batch)
@@ -142,7 +142,7 @@ def batches_of(
     """Split triggers so that nothing starts early just because one batch commits before another."""
     if len(keys) <= pauses.BATCH:
         return [[*keys]]
-    ordered = transactions.read(partial(ordering.last_first, keys=keys), by_index=True)
+    ordered = ordering.last_first(transactions, keys)
     return batched(ordered if last_first else reversed(ordered), pauses.BATCH)
 
 

@@ -1,46 +1,56 @@
 """The order in which to change many triggers, when nodes work between two batches."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
 from quartzite.model.keys import FAN_IN_GROUP, Key
-from quartzite.store.db.batches import PARENT, TRIGGER, AnyRow
+from quartzite.store.admin import pauses
+from quartzite.store.db.batches import PARENT, TRIGGER
+from quartzite.store.db.manager import TransactionManager
 from quartzite.store.db.rows import key_of, parent_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.parents import pending_parents
+from quartzite_core.util.iterables import batched
 
-_COLUMNS = (*TRIGGER, *PARENT, "next_fire_time")
+_Links = dict[Key, list[Key]]
+"""What each trigger or fan-in waits for."""
 
 
-def last_first(tx: Transaction, keys: Collection[Key]) -> list[Key]:
+def last_first(transactions: TransactionManager, keys: Collection[Key]) -> list[Key]:
     """Put each trigger before all that it waits for, and otherwise the latest first.
 
     Removed in this order, no trigger releases or discards another of these, or lets it move up in
-    a line.
+    a line. This reads in batches too, since on SQLite a reader may hold up writers.
     """
-    rows = tx.fetch(tx.tables.triggers, TRIGGER, keys, _COLUMNS)
-    due = {key_of(row): row.next_fire_time for row in rows if isinstance(row.next_fire_time, int)}
-    depths = _depths(_ancestry(tx, rows))
+    due, parents = dict[Key, int](), _Links()
+    seen, unread = set(keys), set(keys)
+    while unread:
+        found = _Links()
+        for some in batched(unread, pauses.BATCH):
+            times, links = transactions.read(partial(_read, keys=some), by_index=True)
+            due |= times
+            found |= links
+        parents |= found
+        unread = set(chain.from_iterable(found.values())) - seen
+        seen |= unread
+    depths = _depths(parents)
     return sorted(keys, key=lambda key: (depths.get(key, 0), due.get(key, 0), key), reverse=True)
 
 
-def _ancestry(tx: Transaction, rows: Sequence[AnyRow]) -> dict[Key, list[Key]]:
-    """The parents of these triggers, those of their parents, and so on."""
-    parents, read = dict[Key, list[Key]](), set(map(key_of, rows))
-    while found := {key_of(x): [parent_of(x)] for x in rows if x.continues_trigger_name}:
-        fan_ins = {key for [key] in found.values() if key.group == FAN_IN_GROUP} - parents.keys()
-        if fan_ins and tx.store.is_readable("additions"):
-            found |= {key: pending_parents(tx, key.name) for key in fan_ins}
-        parents |= found
-        unread = set(chain.from_iterable(found.values())) - read
-        read |= unread
-        rows = tx.fetch(tx.tables.triggers, TRIGGER, unread, _COLUMNS)
-    return parents
+def _read(tx: Transaction, keys: Collection[Key]) -> tuple[dict[Key, int], _Links]:
+    rows = tx.fetch(tx.tables.triggers, TRIGGER, keys, (*TRIGGER, *PARENT, "next_fire_time"))
+    due = {key_of(row): row.next_fire_time for row in rows if isinstance(row.next_fire_time, int)}
+    links = {key_of(row): [parent_of(row)] for row in rows if row.continues_trigger_name}
+    fan_ins = [key for key in keys if key.group == FAN_IN_GROUP]
+    if fan_ins and tx.store.is_readable("additions"):
+        links |= {key: pending_parents(tx, key.name) for key in fan_ins}
+    return due, links
 
 
-def _depths(parents: Mapping[Key, list[Key]]) -> dict[Key, int]:
+def _depths(parents: _Links) -> dict[Key, int]:
     """Triggers that wait for each other in a circle count as the deepest."""
     sorter, depths, depth = TopologicalSorter(parents), dict.fromkeys(parents, len(parents)), 0
     with suppress(CycleError):
