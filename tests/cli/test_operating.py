@@ -71,6 +71,14 @@ def test_a_trigger_that_no_node_can_run_is_shown_with_the_reason(site, run):
         assert run("triggers show b --json")["unclaimed"]
 
 
+def test_cancelling_a_queue_counts_and_asks_first(shop, run):
+    shop.schedule("report", Once(), queue="bulk")
+
+    assert "there are 1 now" in run("triggers cancel --queue bulk", status=2)
+    assert run("triggers cancel --queue bulk --dry-run --json") == {"count": 1}
+    assert run("triggers cancel --queue bulk --yes") == "Cancelled 1 job of the queue 'bulk'.\n"
+
+
 def test_a_name_needs_its_group_only_when_it_is_ambiguous(shop, run):
     shop.schedule("report", Once(), name="daily-acme", group="other")
 

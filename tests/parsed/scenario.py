@@ -17,6 +17,7 @@ from quartzite import (
 )
 from quartzite.model.lines import group_line
 from quartzite.rules import DailyInterval
+from quartzite.store.admin import ordering
 from quartzite.store.queries import stuck
 from quartzite.store.queries.unclustered import status_of_unclustered
 from quartzite.store.queue import bookmarks, completions, lost_parents
@@ -318,6 +319,11 @@ def results(cluster):
         last = plain.using(after=[cancelled, vanished, failed]).enqueue()
         cluster.clock.advance()
         named = [plain.using(key=key, delay="1h").enqueue() for key in ("one", "two")]
+        plain.using(execution_group="flood", delay="1h").enqueue()
+        assert scheduler.triggers.cancel(execution_group="flood", queue="default") == 1
+        assert (
+            ordering.last_first(scheduler._transactions, [cancelled.key, last.key])[0] == last.key
+        )
         assert scheduler.cancel([cancelled, *named]) == 3
         cluster.delete("simple_triggers", trigger_name=vanished.key.name)
         cluster.delete("triggers", trigger_name=vanished.key.name)

@@ -1,13 +1,14 @@
 """Changes to more triggers than one transaction takes."""
 
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
-from quartzite import Key
+from quartzite import ConfigurationError, Every, Key
 from quartzite.operations import base
-from quartzite.store.admin import ordering, pauses
+from quartzite.store.admin import cancelling, ordering, pauses
 from tests.support.variants import first_on_every_engine, on_one_engine
 
 
@@ -69,6 +70,27 @@ def test_a_check_refuses_all_batches(scheduler, job):
 def test_triggers_that_wait_in_a_circle_come_first():
     depths = ordering._depths({"a": ["b"], "b": ["a", "c"], "c": ["d"]})
     assert depths["a"] == depths["b"] > depths["c"] > depths["d"]
+
+
+def test_a_tenants_one_offs_are_cancelled_and_its_schedules_stay(scheduler, job):
+    acme, cancel = job.using(execution_group="acme"), scheduler.triggers.cancel
+    first = acme.enqueue()
+    step = acme.using(after=first, when="any").enqueue()
+    acme.using(queue="bulk").enqueue()
+    job.using(execution_group="Acme", key="other").enqueue()
+    scheduler.schedule(job, Every("1h"), name="hourly", execution_group="acme")
+
+    assert cancel(execution_group="acme", dry_run=True) == 3
+    assert cancel(execution_group=" acme", queue="Bulk") == 1
+    assert cancel(execution_group="acme") == 2
+
+    assert [scheduler.results.get(each).status for each in (first, step)] == ["cancelled"] * 2
+    assert [each.key.name for each in scheduler.triggers.list()] == ["hourly", "other"]
+    with pytest.raises(ConfigurationError, match="Say which"):
+        cancel()
+    # As if these had taken the keys of one-offs that were found.
+    late = partial(cancelling.cancel_found, keys=[Key("hourly"), Key("other")])
+    assert scheduler._transactions.write(partial(late, equal={"execution_group": "acme"}))[0] == 0
 
 
 def test_sqlite_is_left_to_others_after_each_batch(cluster, scheduler, job, monkeypatch):

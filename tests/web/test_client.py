@@ -132,6 +132,9 @@ def triggers(site, shop, client):
     assert len(triggers.backfill(ACME, at(days=-3), at(), dry_run=True).scheduled) == 3
     assert triggers.reschedule(ACME, Every("1h"), start=at(hours=1)).fire_time == at(hours=1)
     assert triggers.upcoming(ACME, 2) == [at(hours=1), at(hours=2)]
+    client.schedule("report", Once(), start=at(days=1), execution_group="a b", queue="bulk")
+    assert [triggers.cancel(queue="bulk", dry_run=True), triggers.cancel(queue="other")] == [1, 0]
+    assert [triggers.cancel(execution_group="a b"), triggers.cancel(queue="bulk")] == [1, 0]
     assert [triggers.remove([ACME]), triggers.remove_group("reports")] == [1, 2]
 
 

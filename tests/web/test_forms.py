@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from quartzite import Cron, Every, WeeklyCalendar
+from quartzite import Cron, Every, Once, WeeklyCalendar
 from quartzite.web.pages.fields import editable
 from tests.scheduler.support import at
 from tests.web.support import open_shop
@@ -23,6 +23,19 @@ def test_a_description_shows_no_password_and_keeps_it_through_an_edit(http, shop
     assert do(http, "edit", KEY, description="Reads x://app:***@db") == "Nothing was changed."
     assert "Type the value" in do(http, "edit", KEY, description="Reads x://app:***@other")
     assert shop.triggers.get("mine").description == text
+
+
+def test_a_tenants_jobs_are_cancelled_only_from_a_list_that_shows_them_all(http, shop):
+    shop.schedule("report", Once(), execution_group="Acme")
+    field = '<input type="hidden" name="execution_group" value="Acme">'
+    for more, offered in (("name=", True), ("name=a", False), ("state=paused", False)):
+        assert (field in http.get(f"/quartz/triggers?execution_group=acme&{more}").text) == offered
+    form, words = {"execution_group": "Acme"}, "1 job of the execution group 'Acme'"
+
+    assert http.post("/quartz/preview/cancel", data=form, headers=SAME_SITE).json()["ready"]
+    assert "Say which" in do(http, "cancel")
+    assert do(http, "cancel", **form) == f"Cancelled {words}."
+    assert [each.action for each in shop.actions.list()] == ["cancel 1 job"]
 
 
 def test_a_flag_and_a_duration_are_edited_and_an_idle_zone_is_refused(http, shop):

@@ -316,6 +316,15 @@ class AdminSession:
             self._log(f"cancel {counted(count, 'job')}", ", ".join(ids[:_MAX_KEYS_LOGGED]) + more)
         return count
 
+    def cancel_one_offs(
+        self, execution_group: str | None, queue: str | None, *, dry_run: bool = False
+    ) -> int:
+        triggers = (self.scheduler if dry_run else self.require_write_access()).triggers
+        count = triggers.cancel(execution_group=execution_group, queue=queue, dry_run=dry_run)
+        if count and not dry_run:
+            self._log(f"cancel {counted(count, 'job')}", describe_scope(execution_group, queue))
+        return count
+
     # Failures
 
     def change_failures(
@@ -429,6 +438,11 @@ class AdminSession:
         if removed := self.require_write_access().calendars.remove(name):
             self._log("delete calendar", name)
         return removed
+
+
+def describe_scope(execution_group: str | None, queue: str | None) -> str:
+    given = {"execution group": execution_group, "queue": queue}
+    return " in ".join(f"the {what} {name!r}" for what, name in given.items() if name is not None)
 
 
 def _not_kept(failure_id: str) -> NotFoundError:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from quartzite.admin.session import describe_scope
 from quartzite.cli.changes import change_command
 from quartzite.cli.context import (
     ASSUMED_UTC,
@@ -13,12 +14,14 @@ from quartzite.cli.context import (
     JsonObjectType,
     TimeType,
     arguments_option,
+    confirm,
     group_option,
     humanize,
     humanize_fields,
     paging_options,
     redacted,
     with_scheduler,
+    yes_option,
 )
 from quartzite.cli.options import Command
 from quartzite.cli.output import print_fields, print_json, say
@@ -31,7 +34,7 @@ from quartzite.rules import Cron, Every, Once, Recurrence, Schedule, in_default_
 from quartzite.rules.text import counted
 from quartzite.wire.documents import encode
 from quartzite.wire.options import describe_option, parse_option
-from quartzite.wire.routes import Affected, Applied
+from quartzite.wire.routes import Affected, Applied, Count
 
 
 def _apply(command: Command, *options: Any) -> Command:
@@ -210,6 +213,30 @@ def reset(context: CommandContext, names: Sequence[str], group: str | None) -> N
     context.print_result(
         Affected(changed), f"Reset {len(changed)} of {counted(len(keys), 'trigger')}."
     )
+
+
+@triggers.command()
+@with_scheduler
+@click.option("--execution-group", help="Its exact name.")
+@click.option("--queue")
+@click.option("--dry-run", is_flag=True, help="Only count them.")
+@yes_option
+def cancel(
+    context: CommandContext,
+    execution_group: str | None,
+    queue: str | None,
+    dry_run: bool,
+    yes: bool,
+) -> None:
+    """Cancel the one-off jobs of an execution group or a queue. Schedules stay."""
+    session, scope = context.session, describe_scope(execution_group, queue)
+    if not dry_run and not yes:
+        session.require_write_access()
+        found = session.cancel_one_offs(execution_group, queue, dry_run=True)
+        confirm(f"Cancel the one-off jobs of {scope}, of which there are {found:,} now?", yes)
+    count = session.cancel_one_offs(execution_group, queue, dry_run=dry_run)
+    done = "Would cancel" if dry_run else "Cancelled"
+    context.print_result(Count(count), f"{done} {counted(count, 'job')} of {scope}.")
 
 
 @triggers.command()

@@ -16,7 +16,7 @@ from quartzite.model.records import Backfill, Enqueued, Page, TriggerInfo
 from quartzite.model.settings import Duration, check_queue
 from quartzite.operations.base import MAX_PAGE_SIZE, Paging, check_list_size
 from quartzite.operations.names import resolve_triggers
-from quartzite.operations.triggers import OneOrMany, check_backfill
+from quartzite.operations.triggers import OneOrMany, check_backfill, check_cancel
 from quartzite.rules import Schedule, placed
 from quartzite_core.util.iterables import batched
 
@@ -112,6 +112,13 @@ class Triggers(GroupedResource):
 
     def remove(self, triggers: OneOrMany) -> int:
         return self._change("remove", self._one_or_many(triggers), {})
+
+    def cancel(
+        self, *, execution_group: str | None = None, queue: str | None = None, dry_run: bool = False
+    ) -> int:
+        queue = check_cancel(execution_group, queue, dry_run)
+        query = {"execution_group": execution_group, "queue": queue, "dry_run": dry_run}
+        return int(self._call("cancel_one_offs", None, query).count)
 
     def backfill(
         self,

@@ -24,6 +24,7 @@ from quartzite.operations.base import (
     GroupedOperations,
     Paging,
     batches_of,
+    check_filter,
     check_list_size,
     in_batches,
     make_pause,
@@ -32,6 +33,7 @@ from quartzite.operations.base import (
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, connection_of, run_for
 from quartzite.operations.cluster import limits_trigger_groups
 from quartzite.operations.names import resolve_triggers
+from quartzite.operations.results import cancel_batch
 from quartzite.rules import (
     Once,
     Schedule,
@@ -42,7 +44,7 @@ from quartzite.rules import (
     require_aware,
     to_ticks,
 )
-from quartzite.store.admin import backfill, clearing, editing, lifting, pauses
+from quartzite.store.admin import backfill, cancelling, clearing, editing, lifting, pauses
 from quartzite.store.db.batches import TRIGGER, AnyRow
 from quartzite.store.db.manager import Returned, Work
 from quartzite.store.db.rows import job_of, key_of, lock_if_stored, stored_triggers
@@ -96,6 +98,16 @@ def check_backfill(
     if gap > MAX_SPACING:
         raise ConfigurationError(f"The spacing is at most {MAX_SPACING.days} days, not {gap}.")
     return start, end, gap, check_count(max_slots, "max_slots", 1, MAX_SLOTS)
+
+
+def check_cancel(execution_group: str | None, queue: str | None, dry_run: bool) -> str | None:
+    """Return the queue's name as it is stored."""
+    check_flag(dry_run=dry_run)
+    if execution_group is None and queue is None:
+        raise ConfigurationError("Say which jobs to cancel: an execution group, a queue or both.")
+    if execution_group is not None:
+        check_filter(execution_group)
+    return None if queue is None else check_queue(queue)
 
 
 def _remove(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
@@ -296,6 +308,23 @@ class Triggers(GroupedOperations):
     def remove_group(self, group: str) -> int:
         equal = {"trigger_group": self._group(group)}
         return in_batches(self._transactions, partial(clearing.some_triggers, equal=equal))
+
+    def cancel(
+        self, *, execution_group: str | None = None, queue: str | None = None, dry_run: bool = False
+    ) -> int:
+        """Cancel the one-offs that an execution group or a queue has now, and return how many.
+
+        Repeating schedules stay. With `dry_run`, only count.
+        """
+        queue = check_cancel(execution_group, queue, dry_run)
+        equal = self._search({}, execution_group=execution_group, py_queue=queue).equal
+        keys = self._transactions.read(partial(cancelling.find_one_offs, equal=equal))
+        if dry_run:
+            return len(keys)
+        return sum(
+            cancel_batch(self._components, partial(cancelling.cancel_found, keys=some, equal=equal))
+            for some in batches_of(self._transactions, keys)
+        )
 
     def pause(
         self,

@@ -220,6 +220,7 @@ _ALL = [
         ("pause_trigger_group", "POST pause", Count, "Pause a trigger group"),
         ("resume_trigger_group", "POST resume", Count, "Resume a trigger group"),
         ("remove_trigger_group", "POST unschedule-by-group", Count, "Unschedule a group"),
+        ("cancel_one_offs", "POST cancel", Count, "Cancel an execution group's or a queue's jobs"),
         ("pause_triggers", "POST keys/pause", Affected, "Pause several triggers"),
         ("resume_triggers", "POST keys/resume", Affected, "Resume several triggers"),
         ("reset_triggers", "POST keys/reset-from-error-state", Affected, "Reset several triggers"),

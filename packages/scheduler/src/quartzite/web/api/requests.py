@@ -183,6 +183,12 @@ class ResumeGroupQuery(ResumeQuery, GroupQuery):
     pass
 
 
+class CancelQuery(Model):
+    execution_group: str | None = Field(None, description="Its exact name")
+    queue: str | None = None
+    dry_run: bool = Field(False, description="Only count the one-offs. Schedules always stay")
+
+
 class PauseQuery(Model):
     job_name: str | None = None
     job_group: str | None = Field(None, description="Without jobName, all of its jobs")

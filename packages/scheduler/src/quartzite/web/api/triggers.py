@@ -10,6 +10,7 @@ from quartzite.web.api.binding import CurrentSession, Name, PathKey, route
 from quartzite.web.api.requests import (
     NO_REASON,
     BackfillRange,
+    CancelQuery,
     Details,
     GroupQuery,
     NewTrigger,
@@ -90,6 +91,11 @@ def resume_trigger_group(
 @route
 def remove_trigger_group(session: CurrentSession, query: Group) -> Count:
     return Count(session.change_group("remove", "trigger", query.group))
+
+
+@route
+def cancel_one_offs(session: CurrentSession, query: Annotated[CancelQuery, Query()]) -> Count:
+    return Count(session.cancel_one_offs(query.execution_group, query.queue, dry_run=query.dry_run))
 
 
 @route

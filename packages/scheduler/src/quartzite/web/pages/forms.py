@@ -17,7 +17,7 @@ from quartzite.admin.remaining import (
     still_held,
     still_paused,
 )
-from quartzite.admin.session import AdminSession, JobVerb, Kind
+from quartzite.admin.session import AdminSession, JobVerb, Kind, describe_scope
 from quartzite.model.errors import ConflictError, NotFoundError
 from quartzite.model.keys import Key, choose, display_name
 from quartzite.model.records import Backfill, Pause, TriggerInfo
@@ -210,6 +210,17 @@ def group(session: AdminSession, form: Form) -> str | Offer:
     return _offer_rest(session, message, **{GROUP_FILTERS[kind]: name})
 
 
+def _cancel(session: AdminSession, form: Form, *, dry_run: bool) -> tuple[int, str]:
+    scope = form["execution_group"] or None, form["queue"] or None
+    count = session.cancel_one_offs(*scope, dry_run=dry_run)
+    return count, f"{counted(count, 'job')} of {describe_scope(*scope)}"
+
+
+@change
+def cancel(session: AdminSession, form: Form) -> str:
+    return f"Cancelled {_cancel(session, form, dry_run=False)[1]}."
+
+
 @change
 def pause_all(session: AdminSession, form: Form) -> str:
     count = counted(session.pause_all(form.reason), "trigger")
@@ -303,6 +314,12 @@ def _preview(message: str, times: list[str], *, ready: bool) -> Response:
     rest = [f"and {len(times) - _PREVIEWED:,} more"] * (len(times) > _PREVIEWED)
     message = reword(message, fields.LABELS)
     return json_response({"message": message, "items": times[:_PREVIEWED] + rest, "ready": ready})
+
+
+@router.post(f"{PAGES}/preview/cancel")
+def preview_cancel(context: CurrentPage, form: PostedForm) -> Response:
+    count, words = _cancel(context.session, form, dry_run=True)
+    return _preview(words, [], ready=bool(count))
 
 
 @router.post(f"{PAGES}/preview/backfill")

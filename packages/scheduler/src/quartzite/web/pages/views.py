@@ -104,6 +104,7 @@ def triggers(context: CurrentPage) -> Response:
             **context.paging,
         ),
         group=filters["group"],
+        scope={name: filters[name] for name in ("execution_group", "queue") if filters[name]},
         counts=triggers.counts(),
         states=TRIGGER_STATES,
         paused_groups=triggers.paused_groups(),
