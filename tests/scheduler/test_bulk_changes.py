@@ -93,6 +93,21 @@ def test_a_tenants_one_offs_are_cancelled_and_its_schedules_stay(scheduler, job)
     assert scheduler._transactions.write(partial(late, equal={"execution_group": "acme"}))[0] == 0
 
 
+def test_a_pause_counts_the_triggers_that_a_node_met_first(scheduler, clock, job, monkeypatch):
+    def after_the_node(*arguments, **options):
+        with scheduler:
+            clock.advance()
+        return pause_matching(*arguments, **options)
+
+    pause_matching = base.pause_matching
+    monkeypatch.setattr(base, "pause_matching", after_the_node)
+    job.using(group="g").enqueue()
+    job.using(group="g", delay="1h").enqueue()
+    assert scheduler.triggers.pause_group("g") == 2
+    monkeypatch.undo()
+    assert scheduler.triggers.pause_group("g") == 0
+
+
 def test_sqlite_is_left_to_others_after_each_batch(cluster, scheduler, job, monkeypatch):
     job.enqueue_many([{}, {}])
     gaps = []

@@ -31,7 +31,7 @@ from quartzite.operations.base import (
     SchedulerComponents,
     in_batches,
     lift_matching,
-    pause_matching,
+    pause_groups,
     resume_matching,
     timed_pause,
 )
@@ -352,8 +352,9 @@ class Scheduler(Registrar):
     def pause_all(self, reason: str | None = None, *, by: str | None = None) -> int:
         """Pause every trigger, later ones too, on every node. Returns how many were paused now."""
         pause = timed_pause(self._transactions, reason, by)
-        self._transactions.write(lambda tx: pauses.pause_all_groups(tx, pause))
-        return pause_matching(self._transactions, pause, of_group=True)
+        return pause_groups(
+            self._transactions, lambda tx: pauses.pause_all_groups(tx, pause), pause
+        )
 
     def resume_all(self, *, keep_others: bool = False) -> int:
         """Lift every pause, whatever it was on; or with `keep_others` only that of `pause_all`."""

@@ -184,6 +184,20 @@ def pause_matching(
     return _change_all(transactions, find, partial(pauses.pause_found, **which))
 
 
+def pause_groups(
+    transactions: TransactionManager, record: Work[None], pause: Pause, **equal: str
+) -> int:
+    """Record a pause of groups, and then pause and count their triggers.
+
+    Once it is recorded, nodes pause those that they meet, so these are counted too.
+    """
+    count_held = partial(transactions.read, partial(pauses.count_held, equal=equal))
+    before = count_held()
+    transactions.write(record)
+    count = pause_matching(transactions, pause, of_group=True, **equal)
+    return count + max(0, count_held() - before)
+
+
 def resume_matching(transactions: TransactionManager, **equal: str) -> int:
     find = partial(pauses.find_to_resume, equal=equal, began=transactions.clock.ticks())
     if _keeps_failures(transactions):
@@ -243,10 +257,8 @@ class GroupedOperations(Operations):
     def pause_group(self, group: str, reason: str | None = None, *, by: str | None = None) -> int:
         """Pause the group's triggers and any added later. Return how many were paused now."""
         group, pause = self._group(group), timed_pause(self._transactions, reason, by)
-        self._transactions.write(lambda tx: pauses.pause_group(tx, self._kind, group, pause))
-        return pause_matching(
-            self._transactions, pause, of_group=True, **{f"{self._kind}_group": group}
-        )
+        record = partial(pauses.pause_group, of=self._kind, group=group, pause=pause)
+        return pause_groups(self._transactions, record, pause, **{f"{self._kind}_group": group})
 
     def resume_group(self, group: str, *, keep_others: bool = False) -> int:
         """Lift every pause in the group, or with `keep_others` only the group's own."""

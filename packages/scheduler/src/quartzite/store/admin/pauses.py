@@ -204,6 +204,13 @@ def _paused(tx: Transaction, equal: Mapping[str, str]) -> AnySelect:
     return _keys(tx, [*RESUMING, *PAUSED_LATER], equal).where(paused)
 
 
+def count_held(tx: Transaction, equal: Mapping[str, str]) -> int:
+    """Count the paused triggers that have no record, since only their group holds them."""
+    held = _keys(tx, RESUMING, equal).where(tx.tables.triggers.c.paused_at.is_(None))
+    [(count,)] = tx.rows(held.with_only_columns(func.count(), maintain_column_froms=True))
+    return int(count)
+
+
 def some_paused(tx: Transaction, equal: Mapping[str, str], most: int) -> list[Key]:
     return [*map(key_of, tx.rows(_paused(tx, equal), most=most))]
 
