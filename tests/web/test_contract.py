@@ -345,6 +345,15 @@ def test_pausing_and_removing_triggers(api):
     assert api.triggers.remove_group("reports") == 2
 
 
+def test_cancelling_an_execution_group_or_a_queue(api):
+    api.schedule("report", Once(), execution_group="a&b", queue="bulk")
+    assert api.triggers.cancel(queue="Bulk", dry_run=True) == 1
+    assert [api.triggers.cancel(execution_group=name) for name in ("a", "a&b")] == [0, 1]
+    for blank in ({}, {"execution_group": ""}, {"queue": ""}):
+        with pytest.raises(ConfigurationError):
+            api.triggers.cancel(**blank)
+
+
 def test_finding_triggers_and_parameters(api):
     soon = api.schedule("report", Once(), start=at(hours=1))
     assert keys(api.triggers.list(next_fire_before=at(hours=2))) == [soon.key]
