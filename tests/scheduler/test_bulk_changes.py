@@ -108,11 +108,11 @@ def test_a_pause_counts_the_triggers_that_a_node_met_first(scheduler, clock, job
     assert scheduler.triggers.pause_group("g") == 0
 
 
-def test_sqlite_is_left_to_others_after_each_batch(cluster, scheduler, job, monkeypatch):
+def test_sqlite_is_left_to_others_only_between_batches(cluster, scheduler, job, monkeypatch):
     job.enqueue_many([{}, {}])
     gaps = []
     monkeypatch.setattr(
         base, "time", SimpleNamespace(monotonic=count(step=0.1).__next__, sleep=gaps.append)
     )
     assert scheduler.cancel(scheduler.triggers.list()) == 2
-    assert gaps == pytest.approx([0.05] * 2 if cluster.database.dialect == "sqlite" else [])
+    assert gaps == pytest.approx([0.05] if cluster.database.dialect == "sqlite" else [])

@@ -1,10 +1,10 @@
 """The base classes, paging and batching that all operations share."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat, takewhile
 from typing import Any, TypedDict, TypeVar
 
 from quartzite.jobs.registry import JobRef, Registry
@@ -123,17 +123,22 @@ def check_list_size(items: Iterable[Item]) -> list[Item]:
     return batch
 
 
-def write_batch(transactions: TransactionManager, batch: Work[Returned]) -> Returned:
-    """Write one batch of a long change, and then let those in who have waited for it.
+def write_batches(
+    transactions: TransactionManager, batches: Iterable[Work[Returned]]
+) -> Iterator[Returned]:
+    """Commit each batch, and between two let those in who have waited.
 
     SQLite keeps no queue of writers, so without a gap a node might not even get to check in. Its
     busy handler, which an application's writers use, sleeps about half as long as it has waited.
     """
-    store, began = transactions.store, time.monotonic()
-    answer = transactions.write(batch)
-    if store.runtime.embedded and not store.write_lock.in_memory:
-        time.sleep(min((time.monotonic() - began) / 2, _LONGEST_GAP))
-    return answer
+    store, took = transactions.store, 0.0
+    for batch in batches:
+        if took and store.runtime.embedded and not store.write_lock.in_memory:
+            time.sleep(min(took / 2, _LONGEST_GAP))
+        began = time.monotonic()
+        answer = transactions.write(batch)
+        took = time.monotonic() - began
+        yield answer
 
 
 def batches_of(
@@ -148,7 +153,7 @@ def batches_of(
 
 def in_batches(transactions: TransactionManager, batch: Callable[[Transaction], int]) -> int:
     """Repeat until a batch is empty, so that no statement outlasts its timeout."""
-    return sum(iter(partial(write_batch, transactions, batch), 0))
+    return sum(takewhile(bool, write_batches(transactions, repeat(batch))))
 
 
 def make_pause(reason: str | None, by: str | None) -> Pause:
@@ -171,7 +176,7 @@ def _change_all(
 
     def one_pass() -> int:
         batches = batched(transactions.write(find), pauses.BATCH)
-        return sum(write_batch(transactions, partial(change, keys=keys)) for keys in batches)
+        return sum(write_batches(transactions, (partial(change, keys=keys) for keys in batches)))
 
     return sum(iter(one_pass, 0))
 
@@ -218,7 +223,7 @@ def lift_matching(
     while True:
         batches = batched(transactions.write(partial(lifting.find_to_lift, **which)), pauses.BATCH)
         lifts = (partial(lifting.lift_found, keys=keys, **which) for keys in batches)
-        done = [write_batch(transactions, lift) for lift in lifts]
+        done = [*write_batches(transactions, lifts)]
         if not any(each.resumed or each.held for each in done):
             return resumed
         resumed += sum(each.resumed for each in done)

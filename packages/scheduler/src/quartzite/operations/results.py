@@ -16,7 +16,7 @@ from quartzite.model.errors import NotFoundError, StoreError, WaitTimeoutError
 from quartzite.model.ids import key_id, key_in, read_id
 from quartzite.model.records import Enqueued, JobResult, TriggerInfo
 from quartzite.model.settings import Duration
-from quartzite.operations.base import Operations, SchedulerComponents, batches_of, write_batch
+from quartzite.operations.base import Operations, SchedulerComponents, batches_of, write_batches
 from quartzite.operations.callers import Caller, awaitable, connection_of
 from quartzite.rules import parse_duration
 from quartzite.runner.waiters import Waiter
@@ -197,10 +197,14 @@ def cancel_jobs(
     batches = (
         [id_ for key in keys for id_ in by_key[key]] for keys in batches_of(transactions, by_key)
     )
-    return sum(cancel_batch(components, partial(cancelling.cancel, ids=some)) for some in batches)
+    return cancel_batches(components, (partial(cancelling.cancel, ids=some) for some in batches))
 
 
-def cancel_batch(components: SchedulerComponents, batch: Work[tuple[int, list[str]]]) -> int:
-    count, running = write_batch(components.transactions, batch)
-    components.interrupt_here(running)
-    return count
+def cancel_batches(
+    components: SchedulerComponents, batches: Iterable[Work[tuple[int, list[str]]]]
+) -> int:
+    cancelled = 0
+    for count, running in write_batches(components.transactions, batches):
+        components.interrupt_here(running)
+        cancelled += count
+    return cancelled

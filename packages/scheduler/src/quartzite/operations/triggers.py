@@ -28,12 +28,12 @@ from quartzite.operations.base import (
     check_list_size,
     in_batches,
     make_pause,
-    write_batch,
+    write_batches,
 )
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, connection_of, run_for
 from quartzite.operations.cluster import limits_trigger_groups
 from quartzite.operations.names import resolve_triggers
-from quartzite.operations.results import cancel_batch
+from quartzite.operations.results import cancel_batches
 from quartzite.rules import (
     Once,
     Schedule,
@@ -321,10 +321,9 @@ class Triggers(GroupedOperations):
         keys = self._transactions.read(partial(cancelling.find_one_offs, equal=equal))
         if dry_run:
             return len(keys)
-        return sum(
-            cancel_batch(self._components, partial(cancelling.cancel_found, keys=some, equal=equal))
-            for some in batches_of(self._transactions, keys)
-        )
+        batches = batches_of(self._transactions, keys)
+        work = (partial(cancelling.cancel_found, keys=some, equal=equal) for some in batches)
+        return cancel_batches(self._components, work)
 
     def pause(
         self,
@@ -374,7 +373,7 @@ class Triggers(GroupedOperations):
         if connection is not None or self._check is not None:  # Either may undo it as a whole.
             return sorted(self._write(keys, partial(apply, keys=keys), connection))
         batches = batches_of(transactions, set(keys), last_first=verb in ("pause", "remove"))
-        changed = (write_batch(transactions, partial(apply, keys=some)) for some in batches)
+        changed = write_batches(transactions, (partial(apply, keys=some) for some in batches))
         return sorted(chain.from_iterable(changed))
 
     def backfill(
