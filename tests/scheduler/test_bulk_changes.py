@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from quartzite import ConfigurationError, Every, Key
+from quartzite import ConfigurationError, Every, Key, Once, Retry
 from quartzite.operations import base
 from quartzite.store.admin import cancelling, ordering, pauses
+from tests.scheduler.support import eventually
 from tests.support.variants import first_on_every_engine, on_one_engine
 
 
@@ -45,6 +46,71 @@ def test_no_batch_releases_a_job_of_a_later_one(scheduler, job, commits, how):
     assert change([early, root, step, last]) == 4
 
     assert commits == ["ez", "ez", "ey", "y"]
+
+
+@first_on_every_engine(["how"], group=["group"], job=["job"], jobs=["jobs"], clear=["clear"])
+def test_removing_a_group_releases_none_of_it(scheduler, job, commits, how):
+    root = job.using(key="a").enqueue()
+    step = job.using(key="b", after=root, when="any").enqueue()
+    job.using(key="c", after=[step], when="cancellation").enqueue()
+    commits.clear()
+
+    if how == "group":
+        assert scheduler.triggers.remove_group("DEFAULT") == 3
+    elif how == "job":
+        assert scheduler.jobs.remove(job)
+    elif how == "jobs":
+        assert scheduler.jobs.remove_group(job.key.group) == 1
+    else:
+        scheduler.clear()
+
+    assert set(commits) == {"a", ""}
+
+
+@on_one_engine
+@pytest.mark.parametrize("how", ["cancel", "remove"])
+def test_a_stand_in_does_not_escape_by_taking_over_its_key(scheduler, job, gate, how):
+    failing = scheduler.job(lambda: 1 / gate.wait(), name="failing", retry=Retry.fixed(1, "5m"))
+    failing.using(key="k").enqueue()
+    with scheduler:
+        gate.arrival()
+        failing.using(key="k", on_conflict="keep", delay="1h").enqueue()
+        gate.open()
+        eventually(lambda: not scheduler.firings.list())
+
+    triggers = scheduler.triggers
+    count = (
+        triggers.cancel(queue="default") if how == "cancel" else triggers.remove([*triggers.list()])
+    )
+    assert (count, len(triggers.list())) == (2, 0)
+
+
+@on_one_engine
+@pytest.mark.parametrize(
+    ("option", "on_conflict"), [("execution_group", "replace"), ("queue", "keep")]
+)
+def test_another_tenants_run_under_the_same_key_goes_on(
+    cluster, scheduler, gate, option, on_conflict
+):
+    job = scheduler.job(lambda: gate.wait(), name="job").using(key="k", on_conflict=on_conflict)
+    job.using(**{option: "first"}).enqueue()
+    scheduler.start()
+    gate.arrival()
+    for name, is_asked in (("second", False), ("first", True)):
+        job.using(**{option: name}).enqueue()
+        assert scheduler.triggers.cancel(**{option: name}) == 1
+        asked = cluster.database.scalar("SELECT interrupt_requested_time FROM qrtz_fired_triggers")
+        assert bool(asked) == is_asked
+
+
+def test_a_dry_run_counts_a_running_job_but_not_a_finished_one(scheduler, clock, gate):
+    scheduler.job(lambda: None, name="declared", schedule=Once())
+    scheduler.start()
+    clock.advance()
+    scheduler.job(lambda: gate.wait(), name="running").enqueue()
+    gate.arrival()
+    assert len(scheduler.triggers.list()) == 2
+    assert [scheduler.triggers.cancel(queue="default", dry_run=x) for x in (True, False)] == [1, 1]
 
 
 @on_one_engine

@@ -119,6 +119,7 @@ PROBLEMS = [
         400,
         "spacing",
     ),
+    ("POST triggers/cancel?dryRun=true", '{"queue": "default"}', 400, "no query parameters"),
     ("POST execution-limits", '{"limits": {"a": true}}', 400, "valid integer"),
     (f"POST {ACME}/update-details", '{"priority": 7.0}', 400, "valid integer"),
     (f"POST {ACME}/update-details", '{"misfireThreshold": true}', 400, "valid number"),

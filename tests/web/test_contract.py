@@ -349,9 +349,9 @@ def test_cancelling_an_execution_group_or_a_queue(api):
     api.schedule("report", Once(), execution_group="a&b", queue="bulk")
     assert api.triggers.cancel(queue="Bulk", dry_run=True) == 1
     assert [api.triggers.cancel(execution_group=name) for name in ("a", "a&b")] == [0, 1]
-    for blank in ({}, {"execution_group": ""}, {"queue": ""}):
+    for wrong in ({}, {"queue": ""}, *({"execution_group": name} for name in ("", "_", "*"))):
         with pytest.raises(ConfigurationError):
-            api.triggers.cancel(**blank)
+            api.triggers.cancel(**wrong)
 
 
 def test_finding_triggers_and_parameters(api):

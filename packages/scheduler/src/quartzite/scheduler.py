@@ -32,6 +32,7 @@ from quartzite.operations.base import (
     in_batches,
     lift_matching,
     pause_groups,
+    remove_matching,
     resume_matching,
     timed_pause,
 )
@@ -337,7 +338,7 @@ class Scheduler(Registrar):
 
     def clear(self) -> None:
         """Remove every trigger, job, calendar and pause. The history and the failures stay."""
-        in_batches(self._transactions, lambda tx: clearing.some_triggers(tx, {}))
+        remove_matching(self._transactions, {})
         in_batches(self._transactions, lambda tx: clearing.some_jobs(tx, {}))
         self._transactions.write(clearing.calendars_and_pauses)
 

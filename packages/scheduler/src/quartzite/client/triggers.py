@@ -116,9 +116,9 @@ class Triggers(GroupedResource):
     def cancel(
         self, *, execution_group: str | None = None, queue: str | None = None, dry_run: bool = False
     ) -> int:
-        queue = check_cancel(execution_group, queue, dry_run)
-        query = {"execution_group": execution_group, "queue": queue, "dry_run": dry_run}
-        return int(self._call("cancel_one_offs", None, query).count)
+        check_cancel(execution_group, queue, dry_run)
+        document = body(execution_group=execution_group, queue=queue, dry_run=dry_run)
+        return int(self._call("cancel_one_offs", body=document).count)
 
     def backfill(
         self,

@@ -23,7 +23,7 @@ from quartzite.model.settings import Settings
 from quartzite.operations.enqueueing import Enqueuer
 from quartzite.operations.names import JobResolver
 from quartzite.rules import to_ticks
-from quartzite.store.admin import lifting, ordering, pauses
+from quartzite.store.admin import clearing, lifting, ordering, pauses
 from quartzite.store.db.manager import Returned, TransactionManager, Work
 from quartzite.store.db.rows import job_columns, key_columns
 from quartzite.store.db.transaction import Transaction
@@ -146,7 +146,7 @@ def batches_of(
 ) -> Iterable[list[Key]]:
     """Split triggers so that nothing starts early just because one batch commits before another."""
     if len(keys) <= pauses.BATCH:
-        return [[*keys]]
+        return [[*keys]] if keys else []
     ordered = ordering.last_first(transactions, keys)
     return batched(ordered if last_first else reversed(ordered), pauses.BATCH)
 
@@ -154,6 +154,16 @@ def batches_of(
 def in_batches(transactions: TransactionManager, batch: Callable[[Transaction], int]) -> int:
     """Repeat until a batch is empty, so that no statement outlasts its timeout."""
     return sum(takewhile(bool, write_batches(transactions, repeat(batch))))
+
+
+def remove_matching(transactions: TransactionManager, equal: Mapping[str, str]) -> int:
+    """Remove triggers. The continuations go first, so that no batch releases one of them."""
+    waiting = batches_of(
+        transactions, transactions.read(partial(clearing.find_continuations, equal=equal))
+    )
+    first = (partial(clearing.remove_found, keys=keys, equal=equal) for keys in waiting)
+    count = sum(write_batches(transactions, first))
+    return count + in_batches(transactions, partial(clearing.some_triggers, equal=equal))
 
 
 def make_pause(reason: str | None, by: str | None) -> Pause:

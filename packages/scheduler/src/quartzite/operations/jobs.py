@@ -31,6 +31,7 @@ from quartzite.operations.base import (
     check_list_size,
     in_batches,
     pause_matching,
+    remove_matching,
     resume_matching,
     timed_pause,
 )
@@ -177,16 +178,14 @@ class Jobs(GroupedOperations):
         """Remove a job and its triggers. A registered one is stored again when next needed."""
         key = self._resolver.key(job)
         # A job that is not durable is removed with its last trigger, which counts as success.
-        had = in_batches(
-            self._transactions, partial(clearing.some_triggers, equal=job_columns(key))
-        )
+        had = remove_matching(self._transactions, job_columns(key))
         return self._transactions.write(lambda tx: remove_job(tx, key)) or bool(had)
 
     def remove_group(self, group: str) -> int:
         """Remove a job group's jobs and their triggers, and return how many jobs there were."""
         equal = {"job_group": self._group(group)}
         count = self._transactions.read(partial(clearing.count_jobs, equal=equal))
-        in_batches(self._transactions, partial(clearing.some_triggers, equal=equal))
+        remove_matching(self._transactions, equal)
         in_batches(self._transactions, partial(clearing.some_jobs, equal=equal))
         return count
 

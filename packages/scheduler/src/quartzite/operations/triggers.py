@@ -24,10 +24,9 @@ from quartzite.operations.base import (
     GroupedOperations,
     Paging,
     batches_of,
-    check_filter,
     check_list_size,
-    in_batches,
     make_pause,
+    remove_matching,
     write_batches,
 )
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, connection_of, run_for
@@ -44,7 +43,8 @@ from quartzite.rules import (
     require_aware,
     to_ticks,
 )
-from quartzite.store.admin import backfill, cancelling, clearing, editing, lifting, pauses
+from quartzite.rules.groups import check_group
+from quartzite.store.admin import backfill, cancelling, editing, lifting, pauses
 from quartzite.store.db.batches import TRIGGER, AnyRow
 from quartzite.store.db.manager import Returned, Work
 from quartzite.store.db.rows import job_of, key_of, lock_if_stored, stored_triggers
@@ -100,14 +100,15 @@ def check_backfill(
     return start, end, gap, check_count(max_slots, "max_slots", 1, MAX_SLOTS)
 
 
-def check_cancel(execution_group: str | None, queue: str | None, dry_run: bool) -> str | None:
-    """Return the queue's name as it is stored."""
+def check_cancel(execution_group: str | None, queue: str | None, dry_run: bool) -> dict[str, str]:
+    """Return the columns to match, with the names as they are stored."""
     check_flag(dry_run=dry_run)
     if execution_group is None and queue is None:
         raise ConfigurationError("Say which jobs to cancel: an execution group, a queue or both.")
+    equal = {} if queue is None else {"py_queue": check_queue(queue)}
     if execution_group is not None:
-        check_filter(execution_group)
-    return None if queue is None else check_queue(queue)
+        equal["execution_group"] = check_group(execution_group)
+    return equal
 
 
 def _remove(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
@@ -306,8 +307,7 @@ class Triggers(GroupedOperations):
         return len(self.change("remove", triggers, connection=connection))
 
     def remove_group(self, group: str) -> int:
-        equal = {"trigger_group": self._group(group)}
-        return in_batches(self._transactions, partial(clearing.some_triggers, equal=equal))
+        return remove_matching(self._transactions, {"trigger_group": self._group(group)})
 
     def cancel(
         self, *, execution_group: str | None = None, queue: str | None = None, dry_run: bool = False
@@ -316,11 +316,10 @@ class Triggers(GroupedOperations):
 
         Repeating schedules stay. With `dry_run`, only count.
         """
-        queue = check_cancel(execution_group, queue, dry_run)
-        equal = self._search({}, execution_group=execution_group, py_queue=queue).equal
-        keys = self._transactions.read(partial(cancelling.find_one_offs, equal=equal))
+        equal = check_cancel(execution_group, queue, dry_run)
         if dry_run:
-            return len(keys)
+            return self._transactions.read(partial(cancelling.count_one_offs, equal=equal))
+        keys = self._transactions.read(partial(cancelling.find_one_offs, equal=equal))
         batches = batches_of(self._transactions, keys)
         work = (partial(cancelling.cancel_found, keys=some, equal=equal) for some in batches)
         return cancel_batches(self._components, work)

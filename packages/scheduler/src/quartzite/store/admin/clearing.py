@@ -1,17 +1,34 @@
 """Removing whole groups, a batch at a time. An empty batch is the last."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from sqlalchemy import exists, func, select
 
+from quartzite.model.codes import AWAITING
+from quartzite.model.keys import Key
 from quartzite.store.admin.jobs import remove_job
 from quartzite.store.admin.pauses import BATCH, resume_all_groups
-from quartzite.store.db.rows import job_of
+from quartzite.store.db.batches import TRIGGER
+from quartzite.store.db.rows import job_of, key_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.removal import remove_triggers
 from quartzite_core.dialect.runtime import RowLock
 
 _JOBS_AT_ONCE = 100
+
+
+def find_continuations(tx: Transaction, equal: Mapping[str, str]) -> list[Key]:
+    table = tx.tables.triggers
+    query = select(*(table.c[name] for name in TRIGGER))
+    return [*map(key_of, tx.rows(query.where(tx.where(table, trigger_state=AWAITING, **equal))))]
+
+
+def remove_found(tx: Transaction, keys: Collection[Key], equal: Mapping[str, str]) -> int:
+    """A key may have passed to another job's trigger since it was found."""
+    locked = tx.fetch(tx.tables.triggers, TRIGGER, keys, lock=RowLock.UPDATE)
+    rows = [row for row in locked if all(getattr(row, name) == equal[name] for name in equal)]
+    remove_triggers(tx, rows, all_runs=True)
+    return len(rows)
 
 
 def some_triggers(tx: Transaction, equal: Mapping[str, str]) -> int:

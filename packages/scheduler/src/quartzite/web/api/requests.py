@@ -183,12 +183,6 @@ class ResumeGroupQuery(ResumeQuery, GroupQuery):
     pass
 
 
-class CancelQuery(Model):
-    execution_group: str | None = Field(None, description="Its exact name")
-    queue: str | None = None
-    dry_run: bool = Field(False, description="Only count the one-offs. Schedules always stay")
-
-
 class PauseQuery(Model):
     job_name: str | None = None
     job_group: str | None = Field(None, description="Without jobName, all of its jobs")
@@ -378,6 +372,12 @@ class BackfillRange(Model):
     max_slots: StrictInt = 1000
     execution_group: str | None = None
     dry_run: StrictBool = False
+
+
+class OneOffs(Model):
+    execution_group: str | None = Field(None, description="Its exact name, not a template")
+    queue: str | None = None
+    dry_run: StrictBool = Field(False, description="Only count the one-offs. Schedules always stay")
 
 
 class NewCalendar(Model):

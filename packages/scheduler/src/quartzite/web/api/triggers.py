@@ -10,11 +10,11 @@ from quartzite.web.api.binding import CurrentSession, Name, PathKey, route
 from quartzite.web.api.requests import (
     NO_REASON,
     BackfillRange,
-    CancelQuery,
     Details,
     GroupQuery,
     NewTrigger,
     NewTriggers,
+    OneOffs,
     PageQuery,
     PauseGroupQuery,
     PauseReason,
@@ -94,8 +94,8 @@ def remove_trigger_group(session: CurrentSession, query: Group) -> Count:
 
 
 @route
-def cancel_one_offs(session: CurrentSession, query: Annotated[CancelQuery, Query()]) -> Count:
-    return Count(session.cancel_one_offs(query.execution_group, query.queue, dry_run=query.dry_run))
+def cancel_one_offs(session: CurrentSession, body: OneOffs) -> Count:
+    return Count(session.cancel_one_offs(body.execution_group, body.queue, dry_run=body.dry_run))
 
 
 @route
