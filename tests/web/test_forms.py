@@ -3,7 +3,8 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from quartzite import Cron, Every, Once, WeeklyCalendar
+from quartzite import Cron, Every, Once, StoreError, WeeklyCalendar
+from quartzite.store.admin import cancelling, pauses
 from quartzite.web.pages.fields import editable
 from tests.scheduler.support import at
 from tests.web.support import open_shop
@@ -36,6 +37,23 @@ def test_a_tenants_jobs_are_cancelled_only_from_a_list_that_shows_them_all(http,
     assert "Say which" in do(http, "cancel")
     assert do(http, "cancel", **form) == f"Cancelled {words}."
     assert [each.action for each in shop.actions.list()] == ["cancel 1 job"]
+
+
+def test_a_cancellation_that_stops_half_way_is_logged(http, shop, monkeypatch):
+    def second_fails(tx, keys, equal):
+        if keys == [first.key]:
+            raise StoreError("The database is gone.")
+        return cancel_found(tx, keys, equal)
+
+    first, _ = (shop.schedule("report", Once(), start=at(days=n), queue="q") for n in (1, 2))
+    cancel_found = cancelling.cancel_found
+    monkeypatch.setattr(pauses, "BATCH", 1)
+    monkeypatch.setattr(cancelling, "cancel_found", second_fails)
+
+    assert "unreachable" in do(http, "cancel", queue="q")
+    assert [each.key for each in shop.triggers.list(queue="q")] == [first.key]
+    [entry] = shop.actions.list()
+    assert (entry.target, "partly done" in entry.details) == ("the queue 'q'", True)
 
 
 def test_a_flag_and_a_duration_are_edited_and_an_idle_zone_is_refused(http, shop):

@@ -1,7 +1,8 @@
 """One operator's session on one scheduler. Each change is authorized, made and then logged."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal, Unpack
@@ -10,7 +11,7 @@ from quartzite.admin.lookup import key_hint, refuse_mistyped_group
 from quartzite.admin.past_runs import PastRun
 from quartzite.admin.redaction import redact
 from quartzite.admin.remaining import describe_pause
-from quartzite.model.errors import ConflictError, NotFoundError
+from quartzite.model.errors import ConflictError, NotFoundError, StoreError
 from quartzite.model.keys import Key, is_new_name
 from quartzite.model.records import (
     Backfill,
@@ -119,6 +120,15 @@ class AdminSession:
     def _log(self, action: str, target: object = None, details: str | None = None) -> None:
         self._record(action, None if target is None else str(target), details and redact(details))
 
+    @contextmanager
+    def _in_batches(self, action: str, target: object = None) -> Iterator[None]:
+        """Log a change that stops, since its earlier batches stay committed."""
+        try:
+            yield
+        except (StoreError, KeyboardInterrupt):
+            self._log(action, target, "stopped early, and may be partly done")
+            raise
+
     def _log_each(self, verb: str, kind: Kind, keys: Sequence[Key], details: str | None) -> None:
         """Many keys take several entries, so that a search of the log finds each of them."""
         entries, room = list[list[str]](), 0
@@ -164,12 +174,14 @@ class AdminSession:
         self._log("set execution limits", scheduler.node_id, ", ".join(words) or "none")
 
     def pause_all(self, reason: str | None = None, by: str | None = None) -> int:
-        count = self.require_write_access().pause_all(reason, by=by or self.actor)
+        with self._in_batches("pause all"):
+            count = self.require_write_access().pause_all(reason, by=by or self.actor)
         self._log("pause all", None, reason)
         return count
 
     def resume_all(self, *, keep_others: bool = False) -> int:
-        count = self.require_write_access().resume_all(keep_others=keep_others)
+        with self._in_batches("resume all"):
+            count = self.require_write_access().resume_all(keep_others=keep_others)
         self._log("resume all", None, "keeping other pauses" if keep_others else None)
         return count
 
@@ -201,7 +213,8 @@ class AdminSession:
         return [*dict(found)]
 
     def clear(self) -> None:
-        self.require_write_access().clear()
+        with self._in_batches("clear"):
+            self.require_write_access().clear()
         self._log("clear")
 
     def change_group(
@@ -218,15 +231,17 @@ class AdminSession:
         """An empty group can be paused, but needs `allow_empty` if it looks like a typo."""
         self.require_write_access()
         members = self.operations_for(kind)
-        if verb == "pause":
-            if not allow_empty:
-                refuse_mistyped_group(self.scheduler, kind, group)
-            count = members.pause_group(group, reason, by=by or self.actor)
-        elif verb == "resume":
-            count = members.resume_group(group, keep_others=keep_others)
-        else:
-            count = members.remove_group(group)
-        self._log(f"{_word(verb, kind)} {kind} group", group, reason)
+        action = f"{_word(verb, kind)} {kind} group"
+        if verb == "pause" and not allow_empty:
+            refuse_mistyped_group(self.scheduler, kind, group)
+        with self._in_batches(action, group):
+            if verb == "pause":
+                count = members.pause_group(group, reason, by=by or self.actor)
+            elif verb == "resume":
+                count = members.resume_group(group, keep_others=keep_others)
+            else:
+                count = members.remove_group(group)
+        self._log(action, group, reason)
         return count
 
     # Jobs
@@ -311,18 +326,26 @@ class AdminSession:
         return asked
 
     def cancel(self, ids: Sequence[str]) -> int:
-        if count := self.require_write_access().cancel(ids):
-            more = ", ..." if len(ids) > _MAX_KEYS_LOGGED else ""
-            self._log(f"cancel {counted(count, 'job')}", ", ".join(ids[:_MAX_KEYS_LOGGED]) + more)
-        return count
+        more = ", ..." if len(ids) > _MAX_KEYS_LOGGED else ""
+        return self._cancel(lambda each: each.cancel(ids), ", ".join(ids[:_MAX_KEYS_LOGGED]) + more)
 
     def cancel_one_offs(
         self, execution_group: str | None, queue: str | None, *, dry_run: bool = False
     ) -> int:
-        triggers = (self.scheduler if dry_run else self.require_write_access()).triggers
-        count = triggers.cancel(execution_group=execution_group, queue=queue, dry_run=dry_run)
-        if count and not dry_run:
-            self._log(f"cancel {counted(count, 'job')}", describe_scope(execution_group, queue))
+        def cancel(scheduler: Scheduler) -> int:
+            return scheduler.triggers.cancel(
+                execution_group=execution_group, queue=queue, dry_run=dry_run
+            )
+
+        if dry_run:
+            return cancel(self.scheduler)
+        return self._cancel(cancel, describe_scope(execution_group, queue))
+
+    def _cancel(self, cancel: Callable[[Scheduler], int], target: str) -> int:
+        with self._in_batches("cancel jobs", target):
+            count = cancel(self.require_write_access())
+        if count:
+            self._log(f"cancel {counted(count, 'job')}", target)
         return count
 
     # Failures
