@@ -74,6 +74,8 @@ def test_a_trigger_that_no_node_can_run_is_shown_with_the_reason(site, run):
 def test_cancelling_a_queue_counts_and_asks_first(shop, run):
     shop.schedule("report", Once(), queue="bulk")
 
+    assert "Did you mean 'bulk'?" in run("triggers cancel --queue bulks --yes", status=1)
+    assert "is a trigger group" in run("triggers cancel --execution-group reports", status=1)
     assert "there are 1 now" in run("triggers cancel --queue bulk", status=2)
     assert run("triggers cancel --queue bulk --dry-run --json") == {"count": 1}
     assert run("triggers cancel --queue bulk --yes") == "Cancelled 1 job of the queue 'bulk'.\n"

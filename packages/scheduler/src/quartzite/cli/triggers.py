@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from quartzite.admin.filters import suggestions
+from quartzite.admin.lookup import has_members
 from quartzite.admin.session import describe_scope
 from quartzite.cli.changes import change_command
 from quartzite.cli.context import (
@@ -27,11 +29,12 @@ from quartzite.cli.options import Command
 from quartzite.cli.output import print_fields, print_json, say
 from quartzite.jobs.options import OPTIONS, Option
 from quartzite.model.codes import ON_CONFLICTS, TRIGGER_STATES
-from quartzite.model.errors import ConflictError
+from quartzite.model.errors import ConflictError, NotFoundError
 from quartzite.model.keys import DEFAULT_GROUP
 from quartzite.model.records import Enqueued, TriggerInfo
 from quartzite.rules import Cron, Every, Once, Recurrence, Schedule, in_default_zone
 from quartzite.rules.text import counted
+from quartzite.scheduler import Scheduler
 from quartzite.wire.documents import encode
 from quartzite.wire.options import describe_option, parse_option
 from quartzite.wire.routes import Affected, Applied, Count
@@ -217,7 +220,7 @@ def reset(context: CommandContext, names: Sequence[str], group: str | None) -> N
 
 @triggers.command()
 @with_scheduler
-@click.option("--execution-group", help="Its exact name.")
+@click.option("--execution-group", help="Its exact name, not a pattern.")
 @click.option("--queue")
 @click.option("--dry-run", is_flag=True, help="Only count them.")
 @yes_option
@@ -230,13 +233,23 @@ def cancel(
 ) -> None:
     """Cancel the one-off jobs of an execution group or a queue. Schedules stay."""
     session, scope = context.session, describe_scope(execution_group, queue)
-    if not dry_run and not yes:
+    count = session.cancel_one_offs(execution_group, queue, dry_run=True)
+    if not count:
+        hint = _hint(session.scheduler, execution_group or "", queue or "")
+        raise NotFoundError(f"No one-off job is in {scope}, so there is nothing to cancel.{hint}")
+    if not dry_run:
         session.require_write_access()
-        found = session.cancel_one_offs(execution_group, queue, dry_run=True)
-        confirm(f"Cancel the one-off jobs of {scope}, of which there are {found:,} now?", yes)
-    count = session.cancel_one_offs(execution_group, queue, dry_run=dry_run)
+        confirm(f"Cancel the one-off jobs of {scope}, of which there are {count:,} now?", yes)
+        count = session.cancel_one_offs(execution_group, queue)
     done = "Would cancel" if dry_run else "Cancelled"
     context.print_result(Count(count), f"{done} {counted(count, 'job')} of {scope}.")
+
+
+def _hint(scheduler: Scheduler, execution_group: str, queue: str) -> str:
+    if execution_group and has_members(scheduler.triggers, execution_group):
+        return " That is a trigger group, which `unschedule --group GROUP --all` removes."
+    near = suggestions(scheduler, "trigger", {"execution_group": execution_group, "queue": queue})
+    return "".join(f" Did you mean {name!r}?" for _, name in near)
 
 
 @triggers.command()
