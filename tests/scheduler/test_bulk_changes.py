@@ -103,14 +103,28 @@ def test_another_tenants_run_under_the_same_key_goes_on(
         assert bool(asked) == is_asked
 
 
-def test_a_dry_run_counts_a_running_job_but_not_a_finished_one(scheduler, clock, gate):
+@on_one_engine
+def test_a_flood_is_found_in_parts_and_cancelled_from_its_end(scheduler, job, commits, monkeypatch):
+    monkeypatch.setattr(pauses, "FOUND_AT_ONCE", 1)
+    _, last = (job.using(key=key, delay=delay).enqueue() for key, delay in (("z", 1), ("y", 2)))
+    job.using(
+        key="c", after=job.using(key="d", after=last, when="any").enqueue(), when="any"
+    ).enqueue()
+    commits.clear()
+    assert scheduler.triggers.cancel(queue="default") == 4
+    assert commits == ["yz", "yz", "z", ""]
+
+
+@on_one_engine
+def test_a_running_job_counts_once_and_a_finished_one_never(scheduler, clock, gate):
     scheduler.job(lambda: None, name="declared", schedule=Once())
     scheduler.start()
     clock.advance()
     scheduler.job(lambda: gate.wait(), name="running").enqueue()
     gate.arrival()
     assert len(scheduler.triggers.list()) == 2
-    assert [scheduler.triggers.cancel(queue="default", dry_run=x) for x in (True, False)] == [1, 1]
+    counts = [scheduler.triggers.cancel(queue="default", dry_run=x) for x in (True, False, False)]
+    assert counts == [1, 1, 0]
 
 
 @on_one_engine

@@ -305,7 +305,7 @@ def test_a_backlog_keeps_its_order_while_it_is_paused_and_resumed(cluster, monke
         return batch
 
     monkeypatch.setattr(pauses, "BATCH", 2)
-    monkeypatch.setattr(pauses, "_FOUND_AT_ONCE", at_once)
+    monkeypatch.setattr(pauses, "FOUND_AT_ONCE", at_once)
     for name in ("pause_found", "resume_found"):
         monkeypatch.setattr(pauses, name, looking_first(getattr(pauses, name)))
 

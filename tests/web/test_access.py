@@ -142,6 +142,7 @@ def test_read_only_refuses_every_change_and_shows_no_button(serve, site, shop):
         "set_limits": {"limits": {}},
         "lift_pause": {},
         "cancel": {"ids": []},
+        "cancel_one_offs": {"queue": "default"},
         "retry_failures": {"all": True},
         "discard_failures": {"all": True},
         "add_job": {"name": "copy", "code": job},
@@ -164,6 +165,7 @@ def test_read_only_refuses_every_change_and_shows_no_button(serve, site, shop):
     for name in _CHANGES:
         assert http.post(f"/quartz/do/{name}", headers=SAME_SITE).status_code == 403
     pages = ["", "/jobs", "/jobs/QRTZ_SCHEDULED/report", "/triggers?group=reports", "/cluster"]
+    pages.append("/triggers?queue=default")
     for page in [*pages, "/triggers/reports/daily-acme", "/calendars/weekends"]:
         text = http.get(f"/quartz{page}").text
         assert ("Read-only" in text, 'method="post"' in text) == (True, False), page

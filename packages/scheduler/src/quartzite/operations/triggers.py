@@ -312,17 +312,21 @@ class Triggers(GroupedOperations):
     def cancel(
         self, *, execution_group: str | None = None, queue: str | None = None, dry_run: bool = False
     ) -> int:
-        """Cancel the one-offs that an execution group or a queue has now, and return how many.
+        """Cancel the one-offs that an execution group or a queue has, and return how many.
 
         Repeating schedules stay. With `dry_run`, only count.
         """
         equal = check_cancel(execution_group, queue, dry_run)
         if dry_run:
             return self._transactions.read(partial(cancelling.count_one_offs, equal=equal))
-        keys = self._transactions.read(partial(cancelling.find_one_offs, equal=equal))
-        batches = batches_of(self._transactions, keys)
-        work = (partial(cancelling.cancel_found, keys=some, equal=equal) for some in batches)
-        return cancel_batches(self._components, work)
+        count = 0
+        while True:
+            keys = self._transactions.read(partial(cancelling.find_one_offs, equal=equal))
+            batches = batches_of(self._transactions, keys)
+            work = (partial(cancelling.cancel_found, keys=some, equal=equal) for some in batches)
+            count += (cancelled := cancel_batches(self._components, work))
+            if len(keys) < pauses.FOUND_AT_ONCE or not cancelled:
+                return count
 
     def pause(
         self,

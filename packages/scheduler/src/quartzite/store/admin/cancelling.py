@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, desc, exists, func, select
 
-from quartzite.model.codes import COMPLETE, Ending
+from quartzite.model.codes import AWAITING, COMPLETE, Ending
 from quartzite.model.ids import key_id
 from quartzite.model.job_data import superseded_ids
 from quartzite.model.keys import Key
+from quartzite.store.admin.pauses import in_turn
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
 from quartzite.store.db.rows import key_of
 from quartzite.store.db.transaction import Transaction
@@ -48,11 +49,11 @@ def cancel(
 
 
 def _one_offs(tx: Transaction, equal: Mapping[str, str]) -> list[ColumnElement[bool]]:
-    """A finished trigger may stay, if it was declared or if it reserves its key."""
-    triggers = tx.tables.triggers
+    """Leaves out the finished triggers that stay, and the runs that have been asked to stop."""
+    triggers, fired = tx.tables.triggers, tx.tables.fired_triggers
     key = {name: triggers.c[name] for name in TRIGGER}
     once = exists().where(tx.where(tx.tables.simple_triggers, **key, repeat_count=0))
-    running = exists().where(tx.where(tx.tables.fired_triggers, **key))
+    running = exists().where(tx.where(fired, **key), fired.c.interrupt_requested_time.is_(None))
     return [tx.where(triggers, **equal), once, (triggers.c.trigger_state != COMPLETE) | running]
 
 
@@ -62,9 +63,12 @@ def count_one_offs(tx: Transaction, equal: Mapping[str, str]) -> int:
     return int(count)
 
 
-def find_one_offs(tx: Transaction, equal: Mapping[str, str]) -> list[Key]:
-    query = select(*(tx.tables.triggers.c[name] for name in TRIGGER))
-    return [*map(key_of, tx.rows(query.where(*_one_offs(tx, equal))))]
+def find_one_offs(tx: Transaction, equal: Mapping[str, str]) -> set[Key]:
+    """Find all the continuations, and of the others as many as one search takes, from the last."""
+    t = tx.tables.triggers.c
+    query = select(t.trigger_name, t.trigger_group).where(*_one_offs(tx, equal))
+    waiting = tx.rows(query.where(t.trigger_state == AWAITING))
+    return {*map(key_of, waiting), *in_turn(tx, query.where(t.trigger_state != AWAITING), desc)}
 
 
 def cancel_found(

@@ -52,7 +52,7 @@ from quartzite.store.queue.reruns import recoveries_of
 from quartzite_core.dialect.runtime import RowLock
 
 BATCH = 2000
-_FOUND_AT_ONCE = 100_000
+FOUND_AT_ONCE = 100_000
 """Each search reads past the triggers that are done, so it finds many batches' worth of keys."""
 _NOBODY_NAMED = "someone"
 _JUDGED_BY = (
@@ -178,7 +178,7 @@ def find_to_pause(
         t.trigger_state.in_(sorted(PAUSING)),
         and_(t.paused_at.is_(None), or_(t.trigger_state == AWAITING, running)),
     )
-    found = _in_turn(tx, _keys(tx, [*PAUSING, AWAITING, COMPLETE], equal).where(pausable), desc)
+    found = in_turn(tx, _keys(tx, [*PAUSING, AWAITING, COMPLETE], equal).where(pausable), desc)
     if of_group or pause.at is None:
         return found
     earlier = or_(t.paused_at.is_(None), t.paused_at < to_ticks(pause.at))
@@ -216,7 +216,7 @@ def some_paused(tx: Transaction, equal: Mapping[str, str], most: int) -> list[Ke
 
 
 def find_paused(tx: Transaction, equal: Mapping[str, str], which: ColumnElement[bool]) -> list[Key]:
-    return _in_turn(tx, _paused(tx, equal).where(which), asc)
+    return in_turn(tx, _paused(tx, equal).where(which), asc)
 
 
 def resume_found(tx: Transaction, keys: Sequence[Key], equal: Mapping[str, str]) -> int:
@@ -230,7 +230,7 @@ def _keys(tx: Transaction, states: Iterable[str], equal: Mapping[str, str]) -> A
     )
 
 
-def _in_turn(
+def in_turn(
     tx: Transaction, query: AnySelect, direction: Callable[[ColumnElement[Any]], ColumnElement[Any]]
 ) -> list[Key]:
     """Find triggers in the order in which they would start, or its reverse.
@@ -242,7 +242,7 @@ def _in_turn(
     priority = func.coalesce(wide, literal_column(str(DEFAULT_PRIORITY)))
     rank = func.coalesce(t.py_rank, priority * literal_column(str(-RANKS_PER_PRIORITY)))
     order = map(direction, (rank, t.next_fire_time, t.trigger_name))
-    return [*map(key_of, tx.rows(query.order_by(*order), most=_FOUND_AT_ONCE))]
+    return [*map(key_of, tx.rows(query.order_by(*order), most=FOUND_AT_ONCE))]
 
 
 def lock_found(tx: Transaction, keys: Sequence[Key], equal: Mapping[str, str]) -> list[AnyRow]:
