@@ -320,6 +320,7 @@ def results(cluster):
         cluster.clock.advance()
         named = [plain.using(key=key, delay="1h").enqueue() for key in ("one", "two")]
         plain.using(execution_group="flood", delay="1h").enqueue()
+        assert scheduler.triggers.cancel(execution_group="flood", dry_run=True) == 1
         assert scheduler.triggers.cancel(execution_group="flood", queue="default") == 1
         assert (
             ordering.last_first(scheduler._transactions, [cancelled.key, last.key])[0] == last.key
