@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from quartzite import ConfigurationError, Every, Key, Once, Retry
-from quartzite.operations import base
+from quartzite.operations import batching
 from quartzite.store.admin import cancelling, ordering, pauses
 from tests.scheduler.support import eventually
 from tests.support.variants import first_on_every_engine, on_one_engine
@@ -179,8 +179,8 @@ def test_a_pause_counts_the_triggers_that_a_node_met_first(scheduler, clock, job
             clock.advance()
         return pause_matching(*arguments, **options)
 
-    pause_matching = base.pause_matching
-    monkeypatch.setattr(base, "pause_matching", after_the_node)
+    pause_matching = batching.pause_matching
+    monkeypatch.setattr(batching, "pause_matching", after_the_node)
     job.using(group="g").enqueue()
     job.using(group="g", delay="1h").enqueue()
     assert scheduler.triggers.pause_group("g") == 2
@@ -192,7 +192,7 @@ def test_sqlite_is_left_to_others_only_between_batches(cluster, scheduler, job, 
     job.enqueue_many([{}, {}])
     gaps = []
     monkeypatch.setattr(
-        base, "time", SimpleNamespace(monotonic=count(step=0.1).__next__, sleep=gaps.append)
+        batching, "time", SimpleNamespace(monotonic=count(step=0.1).__next__, sleep=gaps.append)
     )
     assert scheduler.cancel(scheduler.triggers.list()) == 2
     assert gaps == pytest.approx([0.05] if cluster.database.dialect == "sqlite" else [])

@@ -27,14 +27,13 @@ from quartzite.model.skew import CheckedClock
 from quartzite.model.text_settings import lay_over
 from quartzite.operations.actions import Actions
 from quartzite.operations.backlog import Backlog
-from quartzite.operations.base import (
-    SchedulerComponents,
+from quartzite.operations.base import SchedulerComponents, timed_pause
+from quartzite.operations.batching import (
     in_batches,
     lift_matching,
     pause_groups,
     remove_matching,
     resume_matching,
-    timed_pause,
 )
 from quartzite.operations.calendars import Calendars
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, run_for

@@ -25,15 +25,12 @@ from quartzite.model.keys import (
     suggest,
 )
 from quartzite.model.records import Enqueued, JobInfo, Page, ParameterInfo, Run, TriggerInfo
-from quartzite.operations.base import (
-    GroupedOperations,
-    Paging,
-    check_list_size,
+from quartzite.operations.base import GroupedOperations, Paging, check_list_size, timed_pause
+from quartzite.operations.batching import (
     in_batches,
     pause_matching,
     remove_matching,
     resume_matching,
-    timed_pause,
 )
 from quartzite.operations.callers import awaitable
 from quartzite.operations.cluster import limits_trigger_groups, manifests_of

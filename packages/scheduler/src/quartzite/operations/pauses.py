@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from quartzite.jobs.registry import JobRef
 from quartzite.model.records import Pause, PauseInfo
-from quartzite.operations.base import Operations, lift_matching, make_pause
+from quartzite.operations.base import Operations, make_pause
+from quartzite.operations.batching import lift_matching
 from quartzite.rules import require_aware
 from quartzite.store.admin.lifting import list_pauses
 from quartzite_core.errors import ConfigurationError

@@ -16,7 +16,8 @@ from quartzite.model.errors import NotFoundError, StoreError, WaitTimeoutError
 from quartzite.model.ids import key_id, key_in, read_id
 from quartzite.model.records import Enqueued, JobResult, TriggerInfo
 from quartzite.model.settings import Duration
-from quartzite.operations.base import Operations, SchedulerComponents, batches_of, write_batches
+from quartzite.operations.base import Operations, SchedulerComponents
+from quartzite.operations.batching import batches_of, write_batches
 from quartzite.operations.callers import Caller, awaitable, connection_of
 from quartzite.rules import parse_duration
 from quartzite.runner.waiters import Waiter

@@ -23,12 +23,10 @@ from quartzite.operations.base import (
     MAX_PAGE_SIZE,
     GroupedOperations,
     Paging,
-    batches_of,
     check_list_size,
     make_pause,
-    remove_matching,
-    write_batches,
 )
+from quartzite.operations.batching import batches_of, remove_matching, write_batches
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, connection_of, run_for
 from quartzite.operations.cluster import limits_trigger_groups
 from quartzite.operations.names import resolve_triggers
