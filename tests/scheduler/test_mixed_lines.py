@@ -3,6 +3,7 @@
 import uuid
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,13 +13,14 @@ from quartzite.jobs.manifests import encode_manifest, make_manifest
 from quartzite.model.codes import Ending
 from quartzite.model.lines import group_line
 from quartzite.store.queue import bookmarks, heads, search_budget
+from quartzite.store.queue import claiming as claims
 from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.due import Claimant
 from quartzite.store.queue.lines import HeadQuery, Wanted, line_columns
 from tests.scheduler.lines_support import calls, in_line, register
 from tests.scheduler.support import START, at, eventually, queue_of, ticks
 from tests.scheduler.test_turns import ROOMY
-from tests.support.variants import first_on_every_engine
+from tests.support.variants import first_on_every_engine, on_one_engine
 
 ONLY_BY = {"queue": {"queue": "video"}, "pin": {"node": "busy"}, "code": {}}
 
@@ -274,6 +276,28 @@ def test_a_survey_leaves_out_a_line_that_is_only_for_a_peer(cluster, places, pee
     assert not is_worth_a_claim()
     line_up(cluster, node, 1)
     assert is_worth_a_claim() == (places > 1 or not peer_is_there)
+
+
+@on_one_engine
+def test_a_long_search_of_one_line_does_not_put_off_the_survey_of_others(cluster, monkeypatch):
+    node, peer = (Node(cluster, name, GroupLimit(2, "cluster")) for name in "ab")
+    line_up(cluster, peer, 1)
+    claiming, claimant, seconds = node.queue.claiming, Claimant("a", node.code, new_id), [0]
+    for module in (bookmarks, claims, search_budget):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sum(seconds)))
+
+    def search(*arguments):
+        seconds.append(2)
+        return claiming.read_heads(*arguments)
+
+    claiming._sources.bookmarks = bookmarks.Bookmarks(search)
+    assert claiming.next_due(claimant) is None
+    assert seconds == [0, 2]
+    node.job.using(queue="a").enqueue("other", 0)
+    cluster.update("triggers", line_columns(group_line("t:other"), -10, 0), py_queue="a")
+    seconds.append(1)
+
+    assert claiming.next_due(claimant) == ticks(START)
 
 
 def test_the_heads_of_many_lines_come_in_order(cluster):

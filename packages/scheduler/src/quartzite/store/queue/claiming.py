@@ -13,7 +13,6 @@ from quartzite.jobs.firing import ClaimedFiring
 from quartzite.model import codes
 from quartzite.model.errors import StoreError, is_refusal
 from quartzite.model.keys import Key
-from quartzite.model.lines import Line
 from quartzite.rules import GroupLimits
 from quartzite.store.db.manager import TransactionManager
 from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers
@@ -31,7 +30,7 @@ from quartzite.store.queue.ready_lines import LineStatus
 from quartzite.store.queue.removal import fail
 from quartzite.store.queue.search_budget import SearchBudget
 from quartzite.store.queue.sources import LockWaits, Sources
-from quartzite.store.queue.surveys import survey
+from quartzite.store.queue.surveys import Survey, holding_ours, survey
 from quartzite_core.dialect.runtime import RowLock
 from quartzite_core.errors import QuartziteError
 
@@ -144,15 +143,19 @@ class Claiming:
         if limits is not self._limits:
             ready.forget_times()
             self._limits = limits
+        read = partial(self._transactions.read, by_index=True)
         look = partial(self._survey, claimant, ready.known_ids())
-        ready.note_survey(self._surveys.spend(lambda: self._transactions.read(look, by_index=True)))
+        found, to_search = self._surveys.spend(lambda: read(look))
+        if to_search:  # Bookmarks have pauses of their own, which put off no other line's survey.
+            bookmarks = self._sources.bookmarks
+            ours = read(lambda tx: holding_ours(tx, claimant, bookmarks, to_search))
+            found |= dict.fromkeys(ours, LineStatus())
+        ready.note_survey(found)
 
-    def _survey(
-        self, claimant: Claimant, known: Container[int], tx: Transaction
-    ) -> dict[Line, LineStatus]:
+    def _survey(self, claimant: Claimant, known: Container[int], tx: Transaction) -> Survey:
         ids = self.list_lines(tx, claimant.filter(tx))
         self._has_lines = bool(ids)
-        return survey(tx, claimant, self._sources, [id_ for id_ in ids if id_ not in known])
+        return survey(tx, claimant, self.read_heads, [id_ for id_ in ids if id_ not in known])
 
     def claim(self, claimant: Claimant, capacity: Capacity) -> Claim:
         """Fire due triggers. A claim that the database refuses comes back empty, with `more`."""

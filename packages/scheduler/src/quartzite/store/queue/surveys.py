@@ -1,6 +1,7 @@
 """Finding the lines that a peer has begun or left, and those whose wake-up was lost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from quartzite.model.clock import TICKS_PER_SECOND
 from quartzite.model.lines import Line
@@ -8,9 +9,11 @@ from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.rows import job_of
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.admission import full_in_cluster
+from quartzite.store.queue.bookmarks import Bookmarks
 from quartzite.store.queue.due import Claimant
 from quartzite.store.queue.lines import (
     HeadQuery,
+    ReadHeads,
     Wanted,
     is_schedule,
     keeps_order,
@@ -20,20 +23,24 @@ from quartzite.store.queue.lines import (
 )
 from quartzite.store.queue.peers import Peers
 from quartzite.store.queue.ready_lines import LineStatus
-from quartzite.store.queue.sources import Jobs, Sources
+from quartzite.store.queue.sources import Jobs
 
 _UNKNOWN_LINE_WAITS = 60 * TICKS_PER_SECOND
 
 
-def survey(
-    tx: Transaction, claimant: Claimant, sources: Sources, ids: Sequence[int]
-) -> dict[Line, LineStatus]:
-    """Those of the lines that are worth a claim's look.
+class Survey(NamedTuple):
+    found: dict[Line, LineStatus]
+    """The lines that are worth a claim's look."""
+    to_search: list[Line]
+    """Those that begin with another node's trigger, which one of this node's could pass."""
 
-    One that is full, or only for other nodes, would have a claim take the cluster's lock in vain.
-    """
+
+def survey(
+    tx: Transaction, claimant: Claimant, read_heads: ReadHeads, ids: Sequence[int]
+) -> Survey:
+    """A claim would take the cluster's lock in vain for a full line, or one only for others."""
     query = HeadQuery(claimant.filter(tx), only_ours=False)
-    heads = sources.read_heads(tx, query, [Wanted(id_, 1) for id_ in ids]) if ids else []
+    heads = read_heads(tx, query, [Wanted(id_, 1) for id_ in ids]) if ids else []
     jobs, found = Jobs(tx, claimant), dict[Line, LineStatus]()
     jobs.read(map(job_of, heads))
     theirs = dict[Line, AnyRow]()
@@ -53,24 +60,24 @@ def survey(
             found[Line(row.py_line)] = LineStatus(after=tx.now + _UNKNOWN_LINE_WAITS)
     for line in full_in_cluster(tx, [line for line, at in found.items() if at == LineStatus()]):
         del found[line]
-    theirs = {line: head for line, head in theirs.items() if line in found}
-    for line in _only_for_others(tx, query, sources, Peers(tx, claimant.node, jobs), theirs):
-        del found[line]
-    return found
-
-
-def _only_for_others(
-    tx: Transaction, query: HeadQuery, sources: Sources, peers: Peers, heads: Mapping[Line, AnyRow]
-) -> list[Line]:
-    """Of lines that begin with another node's trigger, those that a claim would leave alone."""
-    lines, searched = list[Line](), list[Wanted]()
-    for line, head in heads.items():
+    peers, to_search = Peers(tx, claimant.node, jobs), list[Line]()
+    for line, head in theirs.items():
+        if line not in found:
+            continue
         limit = limit_of(tx, line)
         in_order, stranded = keeps_order(limit), peers.is_stranded(head, limit)
-        if in_order or not stranded:
-            lines.append(line)
-            if stranded or not in_order or is_schedule(head):  # One of ours may pass it.
-                searched.append(Wanted(line.id, 1))
-    sources.bookmarks.expire()
-    hold_ours = {row.py_line for row in sources.bookmarks.read(tx, query, searched)}
-    return [line for line in lines if line.id not in hold_ours]
+        if in_order or not stranded:  # Otherwise a claim must release the head.
+            del found[line]
+            if stranded or not in_order or is_schedule(head):
+                to_search.append(line)
+    return Survey(found, to_search)
+
+
+def holding_ours(
+    tx: Transaction, claimant: Claimant, bookmarks: Bookmarks, lines: Sequence[Line]
+) -> list[Line]:
+    """Those that have a trigger for this node, which may mean reading past a whole backlog."""
+    bookmarks.expire()
+    query = HeadQuery(claimant.filter(tx), only_ours=True)
+    ids = {row.py_line for row in bookmarks.read(tx, query, [Wanted(x.id, 1) for x in lines])}
+    return [line for line in lines if line.id in ids]
