@@ -1,6 +1,7 @@
 """A job that lists its former names takes over what is stored under them."""
 
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -91,6 +92,20 @@ def test_a_copy_that_an_old_process_adds_later_follows_too(version, clock, runs)
         old.jobs.run_now(old.jobs.add(bill, "copy"), {"what": "copy"})
         clock.advance()
     assert runs == [("new", "copy")]
+
+
+@on_postgres
+def test_a_node_is_woken_for_a_copy_that_it_has_taken_over(version):
+    (old, bill), (new, _) = version("old"), version("new")
+    old.jobs.add(bill, "copy")
+    old.jobs.remove(bill)
+    state, woken = SimpleNamespace(active=True, withheld=frozenset()), []
+    steps = renames.Renames(state)
+    steps.add([new._registry.by_key[NEW]])
+    steps.on_change = lambda: woken.append(True)
+
+    assert [steps.step(new._transactions) for _ in range(2)] == [True, False]
+    assert woken == [True]
 
 
 @pytest.mark.parametrize("first", ["old", "new"])

@@ -177,8 +177,7 @@ def move_some_records(tx: Transaction, former: Key, job: JobDefinition) -> Batch
             return Batch(count, is_full=count == _BATCH)
     if tx.history:
         _move_status(tx, former, job.key)
-    _move_copies(tx, former, job)
-    return Batch()
+    return Batch(_move_copies(tx, former, job))
 
 
 def _move_rows(tx: Transaction, table: Table, id_column: str, former: Key, job: Key) -> int:
@@ -217,9 +216,10 @@ def copies_of(tx: Transaction, former: Key) -> set[Key]:
     return {job_of(row) for row in tx.rows(query) if row.job_class_name == code} - {former}
 
 
-def _move_copies(tx: Transaction, former: Key, job: JobDefinition) -> None:
+def _move_copies(tx: Transaction, former: Key, job: JobDefinition) -> int:
     jobs = tx.tables.job_details
     rows = tx.fetch(jobs, JOB, copies_of(tx, former), JOB, RowLock.UPDATE)
     tx.update(
         jobs, JOB, [job_columns(job_of(row)) | {"job_class_name": job.class_name} for row in rows]
     )
+    return len(rows)
