@@ -31,7 +31,7 @@ from quartzite_core.errors import ConfigurationError, DatabaseUnreachableError
 Bind = sa.Engine | sa.Connection
 Database = str | sa.URL | Bind
 
-#: An engine may ask for server-side cursors, in which PostgreSQL runs nothing but a query.
+#: An engine may ask for server-side cursors, which may run nothing but a query.
 _AS_WRITTEN = {"no_parameters": True, "stream_results": False, "yield_per": None}
 #: An engine's copies with other execution options share its dialect.
 _with_separate_connections: weakref.WeakSet[sa.Dialect] = weakref.WeakSet()
