@@ -6,9 +6,14 @@ import pytest
 
 from quartzite import Every, JobContext, Retry
 from quartzite.admin.directory import SchedulerDirectory
+from quartzite.jobs.firing import FinishedFiring
+from quartzite.model.codes import Ending
+from quartzite.store.queue.claim_records import Capacity
 from quartzite.store.queue.cluster import firings_of
 from quartzite.store.queue.recovery import recover_firings
-from tests.scheduler.support import PATIENCE, START, eventually
+from tests.scheduler.lines_support import claim_by_hand
+from tests.scheduler.support import PATIENCE, START, eventually, queue_of
+from tests.support.variants import first_on_every_engine
 
 
 def declare_dead(scheduler, node):
@@ -368,3 +373,21 @@ def test_a_run_that_was_cut_off_keeps_a_group_that_replaced_the_template(cluster
 
     placements = {name: (new.queue, new.execution_group) for name, new in again.items()}
     assert placements == {"own": ("mail", "vip"), "usual": ("mail", "n:2")}
+
+
+@first_on_every_engine(["rerun_ends"], unstarted=(Ending.UNSTARTED,), failed=(Ending.FAILURE,))
+def test_a_late_success_overrules_a_rerun_that_ends_in_the_same_batch(cluster, rerun_ends):
+    scheduler = cluster.node()
+    receipt = scheduler.job(lambda: None, name="job", keep_result=True).enqueue()
+    [first] = claim_by_hand(scheduler, Capacity(1)).firings
+    declare_dead(scheduler, "by hand")
+    [rerun] = claim_by_hand(scheduler, Capacity(1)).firings
+    ended = [
+        FinishedFiring(rerun, rerun_ends, error="failed"),
+        FinishedFiring(first, Ending.SUCCESS, first.due),
+    ]
+
+    list(queue_of(scheduler).complete("by hand", lambda: "id", ended))
+
+    assert (cluster.rows("triggers"), scheduler.failures.list().items) == ([], [])
+    assert scheduler.results.get(receipt.id).status == "succeeded"

@@ -150,8 +150,8 @@ class _Completion:
         try_again: set[str] = set()
         if late:
             reclaimed, try_again = reclaim(tx, self.options.node, [*late.values()])
-            fired |= self._lock_fired(reclaimed)
             firings = [*(each for each in firings if each.claimed.id not in late), *reclaimed]
+            fired = self._lock_fired(firings)  # A rerun among them has just been disowned.
         rows, held = lock_or_pass_over(tx, (each.claimed.trigger for each in firings))
         try_again |= {each.claimed.id for each in firings if each.claimed.trigger in held}
         done = [each for each in firings if each.claimed.id not in try_again]
