@@ -6,9 +6,7 @@ from functools import partial
 from itertools import repeat, takewhile
 from typing import Any
 
-from quartzite.model.keys import (
-    Key,
-)
+from quartzite.model.keys import Key
 from quartzite.model.records import Pause
 from quartzite.rules import to_ticks
 from quartzite.store.admin import clearing, lifting, ordering, pauses

@@ -8,7 +8,7 @@ from quartzite.model.codes import AWAITING, COMPLETE, Ending
 from quartzite.model.ids import key_id
 from quartzite.model.job_data import superseded_ids
 from quartzite.model.keys import Key
-from quartzite.store.admin.pauses import in_turn
+from quartzite.store.admin.pauses import in_turn, lock_found
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
 from quartzite.store.db.rows import key_of
 from quartzite.store.db.transaction import Transaction
@@ -75,8 +75,7 @@ def cancel_found(
     tx: Transaction, keys: Collection[Key], equal: Mapping[str, str]
 ) -> tuple[int, list[str]]:
     """A key may have passed to another tenant's job, or to a schedule, since it was found."""
-    rows = tx.fetch(tx.tables.triggers, TRIGGER, keys, lock=RowLock.UPDATE)
-    same = [row for row in rows if _matches(row, equal)]
+    same = lock_found(tx, keys, equal, whole=True)
     return cancel(tx, [*map(key_id, one_offs_among(tx, same))], _others_runs(tx, same, equal))
 
 

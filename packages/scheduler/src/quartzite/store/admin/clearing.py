@@ -7,7 +7,7 @@ from sqlalchemy import exists, func, select
 from quartzite.model.codes import AWAITING
 from quartzite.model.keys import Key
 from quartzite.store.admin.jobs import remove_job
-from quartzite.store.admin.pauses import BATCH, resume_all_groups
+from quartzite.store.admin.pauses import BATCH, lock_found, resume_all_groups
 from quartzite.store.db.batches import TRIGGER
 from quartzite.store.db.rows import job_of, key_of
 from quartzite.store.db.transaction import Transaction
@@ -24,9 +24,7 @@ def find_continuations(tx: Transaction, equal: Mapping[str, str]) -> list[Key]:
 
 
 def remove_found(tx: Transaction, keys: Collection[Key], equal: Mapping[str, str]) -> int:
-    """A key may have passed to another job's trigger since it was found."""
-    locked = tx.fetch(tx.tables.triggers, TRIGGER, keys, lock=RowLock.UPDATE)
-    rows = [row for row in locked if all(getattr(row, name) == equal[name] for name in equal)]
+    rows = lock_found(tx, keys, equal, whole=True)
     remove_triggers(tx, rows, all_runs=True)
     return len(rows)
 

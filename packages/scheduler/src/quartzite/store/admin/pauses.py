@@ -1,6 +1,6 @@
 """Pausing and resuming triggers and groups."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -245,9 +245,13 @@ def in_turn(
     return [*map(key_of, tx.rows(query.order_by(*order), most=FOUND_AT_ONCE))]
 
 
-def lock_found(tx: Transaction, keys: Sequence[Key], equal: Mapping[str, str]) -> list[AnyRow]:
+def lock_found(
+    tx: Transaction, keys: Collection[Key], equal: Mapping[str, str], *, whole: bool = False
+) -> list[AnyRow]:
     """A key may have passed to another job's trigger since it was found."""
-    rows = tx.fetch(tx.tables.triggers, TRIGGER, keys, _JUDGED_BY, RowLock.UPDATE)
+    rows = tx.fetch(
+        tx.tables.triggers, TRIGGER, keys, None if whole else _JUDGED_BY, RowLock.UPDATE
+    )
     for name, value in equal.items():
         rows = [row for row in rows if getattr(row, name) == value]
     return rows
