@@ -113,13 +113,17 @@ def schedules(cluster):
 
 
 def rename(cluster):
-    old, new = cluster.node(), cluster.node()
+    old, pool, new = cluster.node(), cluster.node(queues="video"), cluster.node()
     before = old.job(lambda: 1 / 0, name="before", every="1h")
+    pool.job(lambda: None, name="before", every="1h")
     after = new.job(lambda: None, name="after", every="1h", former_names=["before"])
     before.enqueue()
     with old:
         cluster.clock.advance()
     with new:
+        with pool:
+            cluster.clock.advance()
+        cluster.clock.advance()
         assert new.triggers.get("after").job == after.key
         assert new.history.status(after).failure_count == 2
     new.failures.discard([each.id for each in new.failures.list(job=after)])

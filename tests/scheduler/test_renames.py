@@ -183,9 +183,14 @@ def test_a_job_that_runs_alone_waits_for_the_old_nodes_and_keeps_its_data(versio
 
 
 @on_postgres
-def test_a_job_that_runs_alone_waits_for_old_nodes_on_its_former_queue(version, clock, runs):
-    old, _ = version("old", {"queues": ["default"]}, concurrent=False)
+@pytest.mark.parametrize("queue", ["default", "video"])
+def test_a_job_that_runs_alone_waits_for_old_nodes_on_its_former_queues(
+    version, clock, runs, queue
+):
+    old, bill = version("old", {"queues": [queue]}, concurrent=False)
     new, charge = version("new", concurrent=False, queue="billing")
+    if queue == "video":  # Only a trigger has this queue.
+        bill.using(queue=queue, delay="1h").enqueue("later")
     with old:
         new.start()
         charge.enqueue("a")

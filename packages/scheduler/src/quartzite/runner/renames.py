@@ -66,7 +66,7 @@ class Renames:
             return count, last
 
         old = transactions.read(partial(renaming.find_former, former=former, job=job))
-        count, triggers, is_active = 0, Batch(), self._state.active
+        count, triggers, is_active = 0, Batch(in_use=old is not None), self._state.active
         if old is not None or transactions.read(partial(renaming.copies_of, former=former)):
             self._without_records.discard(former)
         if old is not None:
@@ -85,7 +85,7 @@ class Renames:
             count += records
             if not last.moved:
                 self._without_records.add(former)
-        return count, triggers.is_full or (old is not None and old.is_in_use)
+        return count, triggers.in_use
 
 
 def _runs_alone(job: JobDefinition) -> bool:

@@ -13,7 +13,7 @@ from sqlalchemy import Table, select
 from quartzite.jobs.declarations import MAX_SCHEDULES, declared_keys
 from quartzite.jobs.defaults import decode_defaults
 from quartzite.jobs.definition import JobDefinition, class_name_of
-from quartzite.jobs.manifests import Manifest, serves_queue
+from quartzite.jobs.manifests import Manifest
 from quartzite.model import codes, job_data
 from quartzite.model.keys import Key
 from quartzite.store.db.batches import JOB, TRIGGER, AnyRow
@@ -38,8 +38,8 @@ _BATCH = 500
 
 class Batch(NamedTuple):
     moved: int = 0
-    is_full: bool = False
-    """A backlog is left, and not just what an old process has enqueued meanwhile."""
+    in_use: bool = False
+    """An old node may run the job under its former name, or a backlog is left under that."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,6 @@ class FormerJob:
     """Its declared triggers, with their places in the declaration."""
     doubled: list[Key]
     """Beside those, the ones that are declared under the present name."""
-
-    @property
-    def is_in_use(self) -> bool:
-        queue, *_ = decode_defaults(self.row.py_defaults).placement
-        return bool(self.running) or any(serves_queue(each, queue) for each in self.owners)
 
     @property
     def kept_queues(self) -> set[str] | None:
@@ -108,15 +103,16 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> Batch:
     # A node of the earlier version has come back and declared its schedule anew.
     remove_triggers(tx, list(lock_triggers(tx, old.doubled).values()))
     if (kept := old.kept_queues) is None:
-        return Batch()
+        return Batch(in_use=True)
     require_job(tx, job.key, {job.key: job})
-    if job.save_data and not old.is_in_use:
-        _move_data(tx, old.row, job)
     triggers = tx.tables.triggers
     query = select(triggers).where(tx.where(triggers, **job_columns(former)))
     if kept:
         query = query.where(triggers.c.py_queue.not_in(sorted(kept)))
     found = tx.rows(query, RowLock.SKIP_LOCKED, most=_BATCH)
+    in_use = len(found) == _BATCH or bool(old.running) or _is_in_queues(tx, old.row, kept)
+    if job.save_data and not in_use:
+        _move_data(tx, old.row, job)
     rows = [row for row in found if key_of(row) not in old.running]
     _move_triggers(tx, rows, job.key)
     for key, row in lock_triggers(tx, old.declared.keys() & map(key_of, rows)).items():
@@ -127,7 +123,18 @@ def move_some(tx: Transaction, former: Key, job: JobDefinition) -> Batch:
                 tx.tables.job_details, JOB, [job_columns(job_of(row)) | {"is_durable": False}]
             )
         drop_unused_jobs(tx, [former])
-    return Batch(len(rows), is_full=len(found) == _BATCH)
+    return Batch(len(rows), in_use)
+
+
+def _is_in_queues(tx: Transaction, job: AnyRow, queues: set[str]) -> bool:
+    """One of these is the job's own queue, or holds a trigger of it."""
+    if decode_defaults(job.py_defaults).placement[0] in queues:
+        return True
+    triggers = tx.tables.triggers
+    query = select(triggers.c.trigger_name).where(
+        tx.where(triggers, **job_columns(job_of(job))), triggers.c.py_queue.in_(sorted(queues))
+    )
+    return bool(queues and tx.rows(query, RowLock.READ_PAST, most=1))
 
 
 def _move_data(tx: Transaction, old: AnyRow, job: JobDefinition) -> None:
@@ -174,7 +181,7 @@ def move_some_records(tx: Transaction, former: Key, job: JobDefinition) -> Batch
         records += [(tables.execution_history, "entry_id"), (tables.misfire_history, "entry_id")]
     for table, id_column in records:
         if count := _move_rows(tx, table, id_column, former, job.key):
-            return Batch(count, is_full=count == _BATCH)
+            return Batch(count)
     if tx.history:
         _move_status(tx, former, job.key)
     return Batch(_move_copies(tx, former, job))
