@@ -161,7 +161,8 @@ def _window(
     paths = [*paths, [_along(tx, table, group, search, name)]]
 
     def fits(path: AccessPath) -> bool:
-        counts = (index_range.count(WINDOW + 1, table.c.sched_name) for index_range in path)
+        # Asked for no more than the primary key's columns, MariaDB would sort the whole table.
+        counts = (index_range.count(WINDOW + 1, table.c.description) for index_range in path)
         return all(tx.rows(count)[0][0] <= WINDOW for count in counts)
 
     path = exact = next(filter(fits, paths), None)
