@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 from quartzite import Every, GroupLimit, HolidayCalendar
+from quartzite.model.lines import Line
 from quartzite.runner import workers
 from quartzite.runner.deployment import Deployment
 from quartzite.runner.prefetch import PrefetchLimit
@@ -16,6 +17,7 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue import (
     claiming,
     claims,
+    lines,
     ready_lines,
     sweeps,
 )
@@ -393,3 +395,19 @@ def test_a_group_has_had_its_turn_before_its_node_hears_that_the_run_has_ended(c
         cluster.delete("fired_triggers", entry_id=firing.id)
         groups.append(firing.execution_group)
     assert groups == ["t:a", "t:b", "t:a", "t:b"]
+
+
+def test_every_line_is_listed_once_however_long(cluster, monkeypatch):
+    monkeypatch.setattr(lines, "_LISTED_AT_ONCE", 2)
+    scheduler, ids = cluster.node(), [0, 0, 0, 1, 2, 2, 2**63 - 1]
+    job = scheduler.job(lambda: None, name="job")
+    for id_, receipt in zip(ids, job.enqueue_many([{}] * len(ids)), strict=True):
+        cluster.update(
+            "triggers", lines.line_columns(Line(id_), -10, 0), trigger_name=receipt.key.name
+        )
+
+    listed = scheduler._transactions.read(
+        lambda tx: lines.list_lines(tx, Claimant("", {}, str).filter(tx))
+    )
+
+    assert listed == sorted({*ids})

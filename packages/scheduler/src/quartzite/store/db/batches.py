@@ -211,6 +211,8 @@ def _select_by(
 ) -> AnySelect:
     query = select(*(table.c[name] for name in columns))
     query = query.where(*_has_key(runtime, table, by, several), *in_state(table, state))
+    if state and several and runtime.embedded:  # SQLite would read all triggers in this state.
+        query = query.order_by(table.c[by[0]])
     return runtime.force_primary_key(query, table) if locks and is_primary_key(table, by) else query
 
 

@@ -65,14 +65,14 @@ def due_in_lines(tx: Transaction, due_by: int) -> list[AnyRow]:
     found = [*tx.rows(oldest.order_by(t.next_fire_time), RowLock.READ_PAST, most=_READ_AT_ONCE)]
     if len(found) < _READ_AT_ONCE:
         return found
-    fronts, after, deadline = _fronts(tx), -1, time.monotonic() + _SECONDS_FOR_LINES
+    fronts, first, deadline = _fronts(tx), 0, time.monotonic() + _SECONDS_FOR_LINES
     for reads in count(1):
-        rows = tx.rows(fronts, RowLock.READ_PAST, most=_READ_AT_ONCE, parameters={"after": after})
+        rows = tx.rows(fronts, RowLock.READ_PAST, most=_READ_AT_ONCE, parameters={"first": first})
         found += [row for row in rows if 0 < (row.next_fire_time or 0) <= due_by]
         if len(rows) < _READ_AT_ONCE or (reads >= _LEAST_READS and time.monotonic() > deadline):
             break
         # A line that began part of the way through this read gets a read of its own.
-        after = rows[-1].py_line - (rows[-1].py_line != rows[0].py_line)
+        first = rows[-1].py_line + (rows[-1].py_line == rows[0].py_line)
     return found
 
 
@@ -85,7 +85,7 @@ def _blocked(tx: Transaction) -> AnySelect:
 @built_once
 def _fronts(tx: Transaction) -> AnySelect:
     t = tx.tables.triggers.c
-    query = _blocked(tx).where(t.py_line > bindparam("after"))
+    query = _blocked(tx).where(t.py_line >= bindparam("first"))
     return query.order_by(t.py_line, t.py_rank, t.next_fire_time, t.trigger_name)
 
 

@@ -161,10 +161,11 @@ def lock_kept_parent(
 ) -> KeptParent | None:
     """Find the failure that holds the trigger which had this key and was due then."""
     table = tx.tables.py_failures
-    columns = (table.c.failure_id, table.c.ordinal, table.c.trigger_columns, table.c.job_data)
+    columns = table.c["failure_id", "ordinal", "trigger_columns", "job_data", "failed_time"]
     since = or_(table.c.failed_time >= to_ticks(due), table.c.failed_time.is_(None))
     query = select(*columns).where(tx.where(table, **key_columns(parent)), since)
-    for row in tx.rows(query.order_by(table.c.failed_time.desc())):
+    # With an ORDER BY, SQLite would read all failures through the index of their times.
+    for row in sorted(tx.rows(query), key=lambda row: row.failed_time or 0, reverse=True):
         if id_ and has_token(id_) and job_data.result_id(row.job_data) != id_:
             continue  # It is another job's under that key.
         is_sure = not row.ordinal or not is_chosen(parent)

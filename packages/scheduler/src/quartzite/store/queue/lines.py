@@ -43,6 +43,7 @@ LOOK_AT_LINES = 0
 """As a time to wake at, this has the nodes survey the lines."""
 
 _ONE_AT_A_TIME = GroupLimit(1, "cluster")
+_LISTED_AT_ONCE = 1000
 _STEP = 2**34  # More than the span of ranks.
 RANKS_PER_PRIORITY = 2
 """In line, a schedule has the odd rank before the one-offs of its priority, so it is soon found."""
@@ -224,7 +225,18 @@ def read_heads(tx: Transaction, query: HeadQuery, wanted: Sequence[Wanted]) -> l
     return rows
 
 
-def list_lines(tx: Transaction, where: DueFilter) -> list[int]:
+@lru_cache(128)
+def _next_lines(where: DueFilter, most: int) -> AnySelect:
     line = where.triggers.c.py_line
-    query = select(line).where(where.in_state(codes.BLOCKED), line.is_not(None)).distinct()
-    return [int(id_) for (id_,) in tx.rows(query, RowLock.READ_PAST)]
+    page = select(line).where(where.in_state(codes.BLOCKED), line >= bindparam("first"))
+    page = where.runtime.lock_rows(page.order_by(line).limit(most), RowLock.READ_PAST)
+    return select(page.subquery()).distinct()
+
+
+def list_lines(tx: Transaction, where: DueFilter) -> list[int]:
+    """Each page of the index begins at a new line, so no long line is read to its end."""
+    query, ids, first = _next_lines(where, _LISTED_AT_ONCE), list[int](), 0
+    while first < 2**63 and (page := tx.rows(query, parameters={"first": first})):
+        ids += sorted(int(id_) for (id_,) in page)
+        first = ids[-1] + 1  # Given `>`, Firebird would read the rest of that line.
+    return ids

@@ -41,16 +41,24 @@ def not_parked(tx: Transaction) -> ColumnElement[bool]:
     return or_(t.trigger_state != codes.BLOCKED, t.paused_by.is_(None), t.paused_by != PARKED)
 
 
-def _parked(tx: Transaction, *columns: str, **equal: str) -> AnySelect:
-    """The order makes a planner use the index of the lines, and read none that waits in one."""
+def outside_lines(tx: Transaction, query: AnySelect, **equal: str) -> AnySelect:
+    """Narrow a query to the BLOCKED triggers that wait in no line.
+
+    The order makes a planner use the index of the lines, and read none that waits in one.
+    """
     triggers = tx.tables.triggers
-    query = select(*(triggers.c[name] for name in columns)).where(
-        tx.where(triggers, paused_by=PARKED, **equal),
+    query = query.where(
+        tx.where(triggers, **equal),
         *in_state(triggers, codes.BLOCKED),
         triggers.c.py_line.is_(None),
     )
     order = (name for name in (*NO_LINE, "next_fire_time") if name not in absent_from(triggers))
     return query.order_by(*(triggers.c[name] for name in order))
+
+
+def _parked(tx: Transaction, *columns: str, **equal: str) -> AnySelect:
+    query = select(*(tx.tables.triggers.c[name] for name in columns))
+    return outside_lines(tx, query, paused_by=PARKED, **equal)
 
 
 def parking_columns(tx: Transaction, reason: str) -> dict[str, Any]:

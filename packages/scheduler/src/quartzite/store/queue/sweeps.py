@@ -11,7 +11,7 @@ from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers, paren
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.key_order import with_firings
 from quartzite.store.queue.outcomes import PASSED_OVER
-from quartzite.store.queue.parking import is_parked, not_parked
+from quartzite.store.queue.parking import is_parked, not_parked, outside_lines
 from quartzite.store.queue.recovery import unblock
 from quartzite.store.queue.removal import orphan, remove_triggers
 from quartzite_core.dialect.runtime import RowLock
@@ -28,12 +28,10 @@ def stranded(tx: Transaction) -> list[Key]:
     )
     query = select(t.trigger_name, t.trigger_group, t.trigger_state, t.job_data)
     out_of_line = or_(t.trigger_state != codes.PAUSED_BLOCKED, t.py_line.is_(None))
-    blocked = tx.where(triggers, trigger_state=codes.BLOCKED), t.py_line.is_(None), not_parked(tx)
-    others = tx.where(triggers), t.trigger_state.in_(_IDLE_STATES), out_of_line
+    blocked = outside_lines(tx, query).where(not_parked(tx))
+    others = query.where(tx.where(triggers), t.trigger_state.in_(_IDLE_STATES), out_of_line)
     idle = [
-        row
-        for some in (blocked, others)
-        for row in tx.rows(query.where(*some, ~firing), RowLock.READ_PAST)
+        row for some in (blocked, others) for row in tx.rows(some.where(~firing), RowLock.READ_PAST)
     ]
     return [key_of(row) for row in idle if not _stays(row.trigger_state, row.job_data)]
 
