@@ -106,6 +106,25 @@ def test_the_worst_ending_decides_whenever_the_parents_ended(cluster, work, cloc
     assert cluster.rows("py_parents") == cluster.rows("py_failures") == []
 
 
+@first_on_every_engine(["earlier"], new=[None], used=[0], taken=[60])
+def test_a_keyed_parent_that_a_failure_discarded_counts_as_cancelled(work, clock, earlier):
+    keyed = work.part.using(key="k")
+    work.broken.add("bad")
+    [bad] = work.parts("bad")
+    other = None if earlier is None else keyed.using(delay=earlier).enqueue()
+    with work.scheduler:
+        clock.advance(1)
+        parent = keyed.using(after=bad).enqueue()
+        statuses = [work.after([parent], when).status for when in ("success", "cancellation")]
+        assert (parent.status, statuses) == ("discarded", ["discarded", "created"])
+        clock.advance(60)
+        assert not other or work.scheduler.results.get(other).status == "succeeded"
+        work.broken.clear()
+        work.scheduler.failures.retry()
+        clock.advance()
+    assert work.ran == ["cancellation", "success"]
+
+
 def test_retrying_the_failures_brings_back_all_that_they_discarded(cluster, work, clock):
     scheduler, work.broken = work.scheduler, {"one", "two"}
     good, one = work.parts("good", "one")
@@ -140,9 +159,9 @@ def test_parents_that_are_removed_or_vanish_still_end(cluster, work, clock):
     work.scheduler.start()
     work.scheduler.triggers.remove(removed)
     # A node of 0.1.0 notes no ending, and takes the step for an orphan.
+    cluster.update("triggers", {"trigger_state": "ERROR"}, trigger_name=step.key.name)
     cluster.delete("simple_triggers", trigger_name=vanished.key.name)
     cluster.delete("triggers", trigger_name=vanished.key.name)
-    cluster.update("triggers", {"trigger_state": "ERROR"}, trigger_name=step.key.name)
     work.sweep()
     clock.advance()
     assert sorted(work.ran) == ["removed", "vanished"]

@@ -284,6 +284,14 @@ def test_a_continuation_may_be_stored_after_its_parent_has_run(api, site, shop):
     assert [tenant for tenant, _ in shop.calls] == ["first", "second"]
 
 
+def test_a_fan_in_follows_a_parent_that_a_failure_discarded(api, site, shop):
+    failed = shop.job(lambda: 1 / 0, name="failing").enqueue()
+    with shop:
+        site.clock.advance()
+    parent = api.schedule("report", Once(), name="k", after=failed)
+    assert api.schedule("report", Once(), after=[parent]).status == "discarded"
+
+
 def test_results_fan_in_and_cancel(api, site, shop):
     @shop.job(keep_result=True)
     def echo(word: str):

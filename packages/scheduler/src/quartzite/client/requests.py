@@ -14,7 +14,6 @@ from quartzite.jobs.parameters import encode_arguments, plain_arguments
 from quartzite.jobs.specs import (
     as_parent,
     check_schedule,
-    is_dropped,
     is_several,
     make_spec,
     split_name,
@@ -67,14 +66,15 @@ def details_body(details: Mapping[str, Any]) -> dict[str, Any]:
 def _parent(given: Any) -> dict[str, Any] | Key:
     if not isinstance(parent := as_parent(given), Enqueued):
         return trigger_key(parent)
-    known = {"discarded": True} if is_dropped(parent) else {"fire_time": parent.fire_time}
+    known = {"fire_time": parent.fire_time, "discarded": parent.status == "discarded"}
     return body(**parent.key._asdict(), **known, id=parent.id)
 
 
 def _one_of_many(given: Any) -> dict[str, Any] | Key | str:
     """An id is shorter, and there may be very many."""
     parent = as_parent(given)
-    return parent.id if isinstance(parent, Enqueued) and not is_dropped(parent) else _parent(parent)
+    is_enough = isinstance(parent, Enqueued) and parent.status != "discarded"
+    return parent.id if is_enough else _parent(parent)
 
 
 def trigger_body(

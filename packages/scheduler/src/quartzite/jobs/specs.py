@@ -58,7 +58,8 @@ class Parent(NamedTuple):
     id: str
     is_receipt: bool
     """It may have ended. One that is given by its key must be stored."""
-    is_dropped: bool = False
+    discarded: Enqueued | None = None
+    """Its receipt, if that says that it will not run."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _parents(after: Any) -> frozenset[Parent]:
             "of them a step of its own, and wait for those."
         )
     return frozenset(
-        Parent(each.id, True, is_dropped(each))
+        Parent(each.id, True, each if each.status == "discarded" else None)
         if isinstance(each, Enqueued)
         else Parent(key_id(trigger_key(each)), False)
         for each in map(as_parent, after)

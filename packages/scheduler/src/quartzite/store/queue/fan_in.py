@@ -22,7 +22,7 @@ from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow, AnySelect
 from quartzite.store.db.rows import TriggerChanges, key_columns, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction, built_once
 from quartzite.store.queue import parents
-from quartzite.store.queue.failures import FAILURE, delete_failures, lock_failures
+from quartzite.store.queue.failures import FAILURE, delete_failures, lock_failures, lock_kept_parent
 from quartzite.store.queue.locating import locate
 from quartzite.store.queue.outcomes import Ended, how_ended
 from quartzite.store.queue.parents import (
@@ -51,8 +51,8 @@ def begin(tx: Transaction, wanted: Collection[Parent]) -> tuple[Key, bool]:
     """
     if not tx.store.is_writable("additions"):  # This says what is lacking, if anything still is.
         tx.store.ensure_schema(needs=REQUIRED | {"additions"}, connection=tx.connection, write=True)
-    dropped = [parent.id for parent in wanted if parent.is_dropped]
-    wanted = [parent for parent in wanted if not parent.is_dropped]
+    discarded = _discarded(tx, wanted)
+    wanted = [parent for parent in wanted if parent not in discarded]
     ids = {parent.id for parent in wanted}
     live = locate(tx, ids, lock=True)
     ended = _ended(tx, {parent.id for parent in wanted if parent.is_receipt} - live.keys())
@@ -81,7 +81,7 @@ def begin(tx: Transaction, wanted: Collection[Parent]) -> tuple[Key, bool]:
         (each.failure_key or key_in(id_), int(each.ending or Ending.CANCELLATION), each.failure_id)
         for id_, each in others.items()
     ]
-    entries += [(key_in(id_), int(Ending.CANCELLATION), None) for id_ in dropped]
+    entries += [(key_in(x.id), int(Ending.CANCELLATION), id_) for x, id_ in discarded.items()]
     total = len(entries) + len(succeeded)
     table = tx.tables.py_parents
     tx.insert(table, [{"entry_id": fan_in, "fan_in_id": fan_in, "ending": OPEN, "total": total}])
@@ -94,6 +94,20 @@ def begin(tx: Transaction, wanted: Collection[Parent]) -> tuple[Key, bool]:
         ),
     )
     return Key(fan_in, FAN_IN_GROUP), bool(rows)
+
+
+def _discarded(tx: Transaction, wanted: Collection[Parent]) -> dict[Parent, str | None]:
+    """Those that no retry has brought back, each with the failure that holds it, if one does.
+
+    They never took their keys, so their ids may lead nowhere, or to other jobs.
+    """
+    found = dict[Parent, str | None]()
+    for parent, (key, _, due) in ((each, each.discarded) for each in wanted if each.discarded):
+        if due is None:
+            found[parent] = None
+        elif (kept := lock_kept_parent(tx, key, due, parent.id)) and kept.ordinal:
+            found[parent] = kept.failure.failure_id
+    return found
 
 
 def _ended(tx: Transaction, ids: Collection[str]) -> dict[str, Ended]:

@@ -207,12 +207,12 @@ class Parent(TriggerKey):
         None, description="When it was due. With this, it may have finished already"
     )
     id: JobId | None = Field(None, description="With fireTime, which of the key's jobs it is")
-    discarded: StrictBool = Field(False, description="Its receipt said so, and had no fireTime")
+    discarded: StrictBool = Field(False, description="Its receipt said so")
 
     @property
     def reference(self) -> Key | Enqueued:
         if self.discarded:
-            return receipt(self.key, "discarded", None, self.id)
+            return receipt(self.key, "discarded", self.fire_time, self.id)
         if self.fire_time is None:
             return self.key
         return receipt(self.key, "created", self.fire_time, self.id)
