@@ -162,6 +162,24 @@ def test_a_reserved_key_pauses_its_job(scheduler, clock):
     assert job.attempts == [0, 1, 2]
 
 
+@first_on_every_engine(["key"], short=["k"], long=["k" * 150])
+def test_a_key_leads_to_its_kept_job_past_a_repeating_newcomer(scheduler, clock, key):
+    def step():
+        options = {"arguments": {"name": "new"}, "on_conflict": "keep", "start": at(days=1)}
+        scheduler.schedule("job", Every("1d"), name=key, **options)
+        fail()
+
+    keyed, triggers = Keyed(scheduler, step, fail, key=key, name="job"), scheduler.triggers
+    keyed.enqueue("old", retry=RETRY)
+    with scheduler:
+        clock.advance()
+        assert triggers.pause(key) == 1
+        clock.advance(30)
+        assert triggers.resume(key) == 1
+        clock.advance()
+    assert keyed.runs == [("old", 0, 0), ("old", 1, 30)]
+
+
 @on_one_engine
 @pytest.mark.parametrize("keep_result", [False, True])
 def test_children_of_a_reserved_key_wait_for_its_job(scheduler, clock, keep_result):

@@ -49,7 +49,7 @@ from quartzite.store.db.rows import job_of, key_of, lock_if_stored, stored_trigg
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries import browsing, listings, overview
 from quartzite.store.queue.jobs import find_job
-from quartzite.store.queue.key_order import reserved_for
+from quartzite.store.queue.key_order import reserved_for, with_stand_ins
 from quartzite.store.queue.removal import remove_triggers
 from quartzite_core.errors import ConfigurationError
 
@@ -369,7 +369,10 @@ class Triggers(GroupedOperations):
         keys, transactions = self._keys(named, connection), self._transactions
 
         def apply(tx: Transaction, keys: Sequence[Key]) -> Sequence[Key]:
-            return verbs[verb](tx, [*lock_if_stored(tx, keys).values()])
+            locked = lock_if_stored(tx, keys)
+            rows = [*locked.values()]
+            rows = with_stand_ins(tx, rows) if verb in ("pause", "resume") else rows
+            return [key for key in verbs[verb](tx, rows) if key in locked]
 
         if connection is not None or self._check is not None:  # Either may undo it as a whole.
             return sorted(self._write(keys, partial(apply, keys=keys), connection))

@@ -6,14 +6,13 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
-from quartzite.model.job_data import data_or_nothing
 from quartzite.model.keys import FAN_IN_GROUP, RECOVERY_GROUP, Key
 from quartzite.store.admin import pauses
 from quartzite.store.db.batches import PARENT, TRIGGER
 from quartzite.store.db.manager import TransactionManager
 from quartzite.store.db.rows import key_of, parent_of
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.key_order import has_suffix, stands_for
+from quartzite.store.queue.key_order import has_suffix, key_behind
 from quartzite.store.queue.parents import pending_parents
 from quartzite_core.util.iterables import batched
 
@@ -51,8 +50,7 @@ def _read(tx: Transaction, keys: Collection[Key]) -> tuple[dict[Key, int], _Link
         links |= {key: pending_parents(tx, key.name) for key in fan_ins}
     stand_ins = [key for key in keys if has_suffix(key) or key.group == RECOVERY_GROUP]
     for row in tx.fetch(tx.tables.triggers, TRIGGER, stand_ins, (*TRIGGER, "job_data")):
-        by_name = Key(row.trigger_name.rsplit("~", 1)[0], row.trigger_group)
-        if (held := stands_for(data_or_nothing(row.job_data)) or by_name) != key_of(row):
+        if held := key_behind(row):
             links.setdefault(key_of(row), []).append(held)
     return due, links
 

@@ -34,7 +34,7 @@ from quartzite.rules import to_ticks
 from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, AnySelect
 from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.key_order import reserved_for, stand_ins_of
+from quartzite.store.queue.key_order import reserved_for, with_stand_ins
 from quartzite.store.queue.lines import LOOK_AT_LINES, RANKS_PER_PRIORITY, in_line
 from quartzite.store.queue.parking import is_parked
 from quartzite.store.queue.pauses import (
@@ -57,7 +57,7 @@ FOUND_AT_ONCE = 100_000
 _NOBODY_NAMED = "someone"
 _JUDGED_BY = (
     *(*TRIGGER, *JOB, "trigger_state", "next_fire_time"),
-    *(*NO_PAUSE, "py_line"),
+    *(*NO_PAUSE, "py_line", "job_data"),
 )
 
 
@@ -96,7 +96,7 @@ def resume_all_groups(tx: Transaction) -> None:
 def pause_triggers(
     tx: Transaction, rows: Sequence[AnyRow], pause: Pause, *, of_group: bool = False
 ) -> list[Key]:
-    """Pause locked triggers, their recoveries and stand-ins. Returns those that changed.
+    """Pause locked triggers and their recoveries. Returns those that changed.
 
     A group's pause has a row of its own. Any other is lost unless the trigger records it, even if
     that is paused already.
@@ -139,7 +139,7 @@ def _second_record(row: AnyRow, pause: Pause, groups: PausedGroups) -> Pause | N
 
 
 def resume_triggers(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
-    """Resume locked triggers, their recoveries and stand-ins. Returns those that were paused."""
+    """Resume locked triggers and their recoveries. Returns those that were paused."""
     groups, changes = paused_groups(tx), TriggerChanges(tx)
     exempt = []
     for row in filter(is_paused, _with_recoveries(tx, rows)):
@@ -158,12 +158,7 @@ def resume_triggers(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
 def _with_recoveries(tx: Transaction, rows: Sequence[AnyRow]) -> list[AnyRow]:
     keys = set(map(key_of, rows))
     recoveries = set(recoveries_of(tx, keys)) - keys if keys else ()
-    others = lock_triggers(tx, recoveries)
-    for row in rows:
-        # A job's or a group's triggers are read without their data, and include their stand-ins.
-        stand_ins = stand_ins_of(tx, key_of(row), getattr(row, "job_data", None))
-        others |= {key_of(each): each for each in stand_ins}
-    return [*rows, *(row for key, row in others.items() if key not in keys)]
+    return [*rows, *lock_triggers(tx, recoveries).values()]
 
 
 def find_to_pause(
@@ -248,10 +243,9 @@ def in_turn(
 def lock_found(
     tx: Transaction, keys: Collection[Key], equal: Mapping[str, str], *, whole: bool = False
 ) -> list[AnyRow]:
-    """A key may have passed to another job's trigger since it was found."""
-    rows = tx.fetch(
-        tx.tables.triggers, TRIGGER, keys, None if whole else _JUDGED_BY, RowLock.UPDATE
-    )
+    """Since the search, a key may have passed to another job, and its own job to a stand-in."""
+    columns = None if whole else _JUDGED_BY
+    rows = with_stand_ins(tx, tx.fetch(tx.tables.triggers, TRIGGER, keys, columns, RowLock.UPDATE))
     for name, value in equal.items():
         rows = [row for row in rows if getattr(row, name) == value]
     return rows

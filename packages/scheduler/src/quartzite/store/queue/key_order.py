@@ -97,6 +97,14 @@ def stands_for(data: Mapping[str, Any]) -> Key | None:
     return Key(*json.loads(pair)) if pair else None
 
 
+def key_behind(row: AnyRow) -> Key | None:
+    """The key that a trigger stands in for. A retried failure has only its name to tell that."""
+    if job_data.has_mark(row.job_data, job_data.STANDS_FOR):
+        return stands_for(job_data.decode_data(row.job_data))
+    key = key_of(row)
+    return Key(key.name.rpartition("~")[0], key.group) if has_suffix(key) else None
+
+
 def share_key(
     tx: Transaction, key: Key, holder: bytes | None, stand_in: Key, data: bytes | None
 ) -> tuple[bytes | None, bytes | None]:
@@ -124,13 +132,24 @@ def stand_ins_of(
     return [row for row in rows if _stands_in(row, key)]
 
 
+def with_stand_ins(tx: Transaction, holders: Collection[AnyRow]) -> list[AnyRow]:
+    """Locked triggers, and after them those that stand in for their keys.
+
+    A holder that repeats takes no turns, so only the runs that it has displaced lead to its own.
+    """
+    rows, kept = {key_of(row): row for row in holders}, set[Key]()
+    for key, data in [(key, row.job_data) for key, row in rows.items()]:
+        rows |= {key_of(each): each for each in stand_ins_of(tx, key, data)}
+        kept.update(stand_in_after(key, id_) for id_ in job_data.superseded_ids(data))
+    return [*(rows | lock_triggers(tx, kept - rows.keys())).values()]
+
+
 def reserved_for(tx: Transaction, holder: AnyRow, *, lock: bool = True) -> AnyRow | None:
     """The stand-in that a key means, if its holder has finished and only reserves it."""
     key = key_of(holder)
     if holder.trigger_state != codes.COMPLETE:
         return None
-    # A job's or a group's triggers may have been read without their data.
-    stand_ins = stand_ins_of(tx, key, getattr(holder, "job_data", None), lock=lock)
+    stand_ins = stand_ins_of(tx, key, holder.job_data, lock=lock)
     if not stand_ins or tx.fetch_committed(tx.tables.fired_triggers, TRIGGER, [key], TRIGGER):
         return None
     return max(stand_ins, key=lambda row: row.next_fire_time or 0)
@@ -149,15 +168,8 @@ def waiting_stand_in(tx: Transaction, holder: AnyRow) -> AnyRow | None:
 
 def reserved_keys(tx: Transaction, stand_ins: Iterable[AnyRow]) -> set[Key]:
     """The keys that these stand for, if a finished trigger holds them. See `hand_on_keys`."""
-    keys = set[Key | None]()
-    for row in stand_ins:
-        if job_data.has_mark(row.job_data, job_data.STANDS_FOR):
-            keys.add(stands_for(job_data.decode_data(row.job_data)))
-        elif has_suffix(key := key_of(row)):  # A retried failure.
-            keys.add(Key(key.name.rpartition("~")[0], key.group))
-    holders = tx.fetch(
-        tx.tables.triggers, TRIGGER, [*filter(None, keys)], (*TRIGGER, "trigger_state")
-    )
+    keys = set(filter(None, map(key_behind, stand_ins)))
+    holders = tx.fetch(tx.tables.triggers, TRIGGER, keys, (*TRIGGER, "trigger_state"))
     return {key_of(row) for row in holders if row.trigger_state == codes.COMPLETE}
 
 
