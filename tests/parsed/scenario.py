@@ -325,7 +325,9 @@ def results(cluster):
         named = [plain.using(key=key, delay="1h").enqueue() for key in ("one", "two")]
         plain.using(execution_group="flood", delay="1h").enqueue()
         assert scheduler.triggers.cancel(execution_group="flood", dry_run=True) == 1
-        assert scheduler.triggers.cancel(execution_group="flood", queue="default") == 1
+        by_group = cluster.node(limit_trigger_groups=True).triggers
+        assert len(by_group.browse(execution_group="flood")) == 1
+        assert by_group.cancel(execution_group="flood", queue="default") == 1
         assert (
             ordering.last_first(scheduler._transactions, [cancelled.key, last.key])[0] == last.key
         )

@@ -1,5 +1,6 @@
 """Changes to more triggers than one transaction takes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
@@ -8,14 +9,14 @@ import pytest
 
 from quartzite import ConfigurationError, Every, Key, Once, Retry
 from quartzite.operations import batching
-from quartzite.store.admin import cancelling, ordering, pauses
+from quartzite.store.admin import cancelling, finding, ordering
 from tests.scheduler.support import eventually
 from tests.support.variants import first_on_every_engine, on_one_engine
 
 
 @pytest.fixture
 def job(scheduler, monkeypatch):
-    monkeypatch.setattr(pauses, "BATCH", 1)
+    monkeypatch.setattr(finding, "BATCH", 1)
     return scheduler.job(lambda: None, name="job")
 
 
@@ -87,7 +88,8 @@ def test_a_stand_in_does_not_escape_by_taking_over_its_key(scheduler, job, gate,
 
 @on_one_engine
 @pytest.mark.parametrize(
-    ("option", "on_conflict"), [("execution_group", "replace"), ("queue", "keep")]
+    ("option", "on_conflict"),
+    [("execution_group", "replace"), ("queue", "keep"), ("queue", "replace")],
 )
 def test_another_tenants_run_under_the_same_key_goes_on(
     cluster, scheduler, gate, option, on_conflict
@@ -96,7 +98,11 @@ def test_another_tenants_run_under_the_same_key_goes_on(
     job.using(**{option: "first"}).enqueue()
     scheduler.start()
     gate.arrival()
-    for name, is_asked in (("second", False), ("first", True)):
+    # Nothing records the queue of a run that was replaced.
+    for name, is_asked in (
+        ("second", False),
+        ("first", (option, on_conflict) != ("queue", "replace")),
+    ):
         job.using(**{option: name}).enqueue()
         assert scheduler.triggers.cancel(**{option: name}) == 1
         asked = cluster.database.scalar("SELECT interrupt_requested_time FROM qrtz_fired_triggers")
@@ -104,8 +110,7 @@ def test_another_tenants_run_under_the_same_key_goes_on(
 
 
 @on_one_engine
-def test_a_flood_is_found_in_parts_and_cancelled_from_its_end(scheduler, job, commits, monkeypatch):
-    monkeypatch.setattr(pauses, "FOUND_AT_ONCE", 1)
+def test_a_flood_is_cancelled_from_its_end(scheduler, job, commits):
     _, last = (job.using(key=key, delay=delay).enqueue() for key, delay in (("z", 1), ("y", 2)))
     job.using(
         key="c", after=job.using(key="d", after=last, when="any").enqueue(), when="any"
@@ -170,7 +175,82 @@ def test_a_tenants_one_offs_are_cancelled_and_its_schedules_stay(scheduler, job)
         cancel()
     # As if these had taken the keys of one-offs that were found.
     late = partial(cancelling.cancel_found, keys=[Key("hourly"), Key("other")])
-    assert scheduler._transactions.write(partial(late, equal={"execution_group": "acme"}))[0] == 0
+    which = cancelling.OneOffs({"execution_group": "acme"})
+    assert scheduler._transactions.write(partial(late, which=which))[0] == 0
+
+
+def test_a_trigger_group_may_stand_in_for_the_execution_group(cluster):
+    scheduler = cluster.node(limit_trigger_groups=True)
+    job, triggers = scheduler.job(lambda: None, name="job"), scheduler.triggers
+    for key, group, own in (("a", "acme", None), ("b", "b", "acme"), ("c", "acme", "c")):
+        job.using(key=key, group=group, execution_group=own).enqueue()
+
+    assert cluster.node().triggers.cancel(execution_group="acme", dry_run=True) == 1
+    for find in (triggers.list, triggers.browse):
+        assert [each.key.name for each in find(execution_group="acme")] == ["a", "b"]
+    assert [triggers.cancel(execution_group="acme", dry_run=x) for x in (True, False)] == [2, 2]
+    assert [each.key.name for each in triggers.list()] == ["c"]
+
+
+@on_one_engine
+@pytest.mark.parametrize("how", ["cancel", "remove", "pause", "resume", "job"])
+def test_no_producer_keeps_a_change_going(scheduler, job, monkeypatch, how):
+    def with_a_producer(transactions, batches):
+        for answer in write_batches(transactions, batches):
+            later.append(enqueue())
+            assert len(later) < 9
+            yield answer
+
+    enqueue, later = job.using(paused=how == "resume").enqueue, []
+    first, write_batches = [enqueue(), enqueue()], batching.write_batches
+    for module in ("batching", "cancelling"):
+        monkeypatch.setattr(f"quartzite.operations.{module}.write_batches", with_a_producer)
+    change = {
+        "cancel": partial(scheduler.triggers.cancel, queue="default"),
+        "remove": partial(scheduler.triggers.remove_group, "DEFAULT"),
+        "pause": partial(scheduler.jobs.pause, job),
+        "resume": partial(scheduler.jobs.resume, job),
+        "job": partial(scheduler.jobs.remove, job),
+    }
+
+    assert change[how]() == (True if how == "job" else len(first))
+    untouched = scheduler.triggers.list(state="paused" if how == "resume" else "normal")
+    assert {x.key for x in untouched} == {x.key for x in (later[-1:] if how == "job" else later)}
+
+
+def test_a_job_is_removed_with_a_trigger_that_is_being_stored(postgres_cluster):
+    scheduler, database = postgres_cluster.node(), postgres_cluster.database
+    job = scheduler.job(lambda: None, name="job")
+    job.enqueue()
+    with ThreadPoolExecutor() as pool, scheduler.transaction() as connection:
+        job.using(connection=connection).enqueue()
+        removed = pool.submit(scheduler.jobs.remove, job)
+        eventually(lambda: database.scalar("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+    assert (removed.result(), len(scheduler.triggers.list())) == (True, 0)
+
+
+@on_one_engine
+@pytest.mark.parametrize("how", ["cancel", "pause"])
+def test_a_job_that_leaves_its_key_after_the_search_is_not_missed(
+    scheduler, gate, monkeypatch, how
+):
+    def after_the_failure(transactions, batches):
+        gate.open()
+        eventually(lambda: not scheduler.firings.list())
+        return write_batches(transactions, batches)
+
+    failing = scheduler.job(lambda: 1 / gate.wait(), name="failing", retry=Retry.fixed(1, "5m"))
+    failing.using(key="k").enqueue()
+    write_batches, triggers = batching.write_batches, scheduler.triggers
+    for module in ("batching", "cancelling"):
+        monkeypatch.setattr(f"quartzite.operations.{module}.write_batches", after_the_failure)
+    with scheduler:
+        gate.arrival()
+        failing.using(key="k", on_conflict="keep", delay="1h").enqueue()
+        count = (
+            triggers.cancel(queue="default") if how == "cancel" else scheduler.jobs.pause(failing)
+        )
+    assert (count, len(triggers.list(state="normal"))) == (2, 0)
 
 
 def test_a_pause_counts_the_triggers_that_a_node_met_first(scheduler, clock, job, monkeypatch):

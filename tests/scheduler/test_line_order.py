@@ -11,7 +11,7 @@ from quartzite import JobContext, Retry, Snooze
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.clock import Clock
 from quartzite.model.lines import group_line
-from quartzite.store.admin import pauses
+from quartzite.store.admin import finding, pauses
 from quartzite.store.queue import (
     heads,
 )
@@ -282,8 +282,7 @@ def test_a_job_keeps_its_order_when_its_group_fills_up_too(cluster, gate):
     assert gate.seen == [0, 1, 2]
 
 
-@first_on_every_engine(["at_once"], at_once=(100,), in_passes=(4,))
-def test_a_backlog_keeps_its_order_while_it_is_paused_and_resumed(cluster, monkeypatch, at_once):
+def test_a_backlog_keeps_its_order_while_it_is_paused_and_resumed(cluster, monkeypatch):
     """A claim between any two batches would find only the first jobs free to run."""
     scheduler, free = cluster.node(limits=ONE), []
     job = register([scheduler], lambda tenant, n: None)
@@ -304,8 +303,7 @@ def test_a_backlog_keeps_its_order_while_it_is_paused_and_resumed(cluster, monke
 
         return batch
 
-    monkeypatch.setattr(pauses, "BATCH", 2)
-    monkeypatch.setattr(pauses, "FOUND_AT_ONCE", at_once)
+    monkeypatch.setattr(finding, "BATCH", 2)
     for name in ("pause_found", "resume_found"):
         monkeypatch.setattr(pauses, name, looking_first(getattr(pauses, name)))
 

@@ -105,8 +105,7 @@ def test_replacing_a_trigger_keeps_its_pause(scheduler, jobs):
 
 @pytest.mark.own_tables
 def test_more_triggers_than_one_batch(cluster, scheduler, jobs, monkeypatch):
-    monkeypatch.setattr("quartzite.store.admin.pauses.BATCH", cluster.scaled(1000))
-    monkeypatch.setattr("quartzite.store.admin.pauses.FOUND_AT_ONCE", cluster.scaled(2000))
+    monkeypatch.setattr("quartzite.store.admin.finding.BATCH", cluster.scaled(1000))
     count = cluster.scaled(4500)
     jobs[0].enqueue_many([{"name": 1}] * count)
     assert [scheduler.pause_all(), scheduler.resume_all()] == [count, count]

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from quartzite import Cron, Every, Once, StoreError, WeeklyCalendar
-from quartzite.store.admin import cancelling, pauses
+from quartzite.store.admin import cancelling, finding
 from quartzite.web.pages.fields import editable
 from tests.scheduler.support import at
 from tests.web.support import open_shop
@@ -40,14 +40,14 @@ def test_a_tenants_jobs_are_cancelled_only_from_a_list_that_shows_them_all(http,
 
 
 def test_a_cancellation_that_stops_half_way_is_logged(http, shop, monkeypatch):
-    def second_fails(tx, keys, equal):
+    def second_fails(tx, keys, which):
         if keys == [first.key]:
             raise StoreError("The database is gone.")
-        return cancel_found(tx, keys, equal)
+        return cancel_found(tx, keys, which)
 
     first, _ = (shop.schedule("report", Once(), start=at(days=n), queue="q") for n in (1, 2))
     cancel_found = cancelling.cancel_found
-    monkeypatch.setattr(pauses, "BATCH", 1)
+    monkeypatch.setattr(finding, "BATCH", 1)
     monkeypatch.setattr(cancelling, "cancel_found", second_fails)
 
     assert "unreachable" in do(http, "cancel", queue="q")

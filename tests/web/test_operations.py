@@ -19,7 +19,7 @@ from quartzite.admin.directory import SchedulerDirectory
 from quartzite.model.codes import TRIGGER_STATES
 from quartzite.model.records import Bucket, GroupUse
 from quartzite.operations import history
-from quartzite.store.admin import clearing
+from quartzite.store.admin import finding
 from quartzite.store.queries import browsing, listings
 from tests.scheduler.support import at
 from tests.web.support import add_dotnet_rows, open_shop
@@ -130,7 +130,7 @@ def test_groups_are_found_in_strides(shop, monkeypatch):
 
 
 def test_removing_groups_and_clearing_leave_other_schedulers_alone(cluster, shop, monkeypatch):
-    monkeypatch.setattr(clearing, "BATCH", 2)
+    monkeypatch.setattr(finding, "BATCH", 2)
     add_dotnet_rows(cluster)
     for name, durable in (("kept", True), ("fleeting", False)):
         job = shop.jobs.add("report", name, group="copies", durable=durable)

@@ -28,15 +28,10 @@ from quartzite.model.text_settings import lay_over
 from quartzite.operations.actions import Actions
 from quartzite.operations.backlog import Backlog
 from quartzite.operations.base import SchedulerComponents, timed_pause
-from quartzite.operations.batching import (
-    in_batches,
-    lift_matching,
-    pause_groups,
-    remove_matching,
-    resume_matching,
-)
+from quartzite.operations.batching import lift_matching, pause_groups, remove_jobs, resume_matching
 from quartzite.operations.calendars import Calendars
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, run_for
+from quartzite.operations.cancelling import CancelRefs, cancel_jobs
 from quartzite.operations.cluster import Firings, Nodes
 from quartzite.operations.enqueueable import check_on_conflict
 from quartzite.operations.enqueueing import Enqueuer
@@ -47,7 +42,7 @@ from quartzite.operations.job_sets import Factory, JobSet, Registrar, include
 from quartzite.operations.jobs import Jobs
 from quartzite.operations.names import JobResolver
 from quartzite.operations.pauses import Pauses
-from quartzite.operations.results import CancelRefs, Results, cancel_jobs
+from quartzite.operations.results import Results
 from quartzite.operations.triggers import Triggers
 from quartzite.rules import GroupLimit, GroupLimits, Schedule, parse_duration, placed
 from quartzite.runner.children.blueprint import Origin
@@ -337,8 +332,7 @@ class Scheduler(Registrar):
 
     def clear(self) -> None:
         """Remove every trigger, job, calendar and pause. The history and the failures stay."""
-        remove_matching(self._transactions, {})
-        in_batches(self._transactions, lambda tx: clearing.some_jobs(tx, {}))
+        remove_jobs(self._transactions, {})
         self._transactions.write(clearing.calendars_and_pauses)
 
     @contextmanager

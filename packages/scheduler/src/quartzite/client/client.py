@@ -25,7 +25,7 @@ from quartzite.model.keys import check_flag
 from quartzite.model.records import Enqueued, Event, Pause, SchedulerInfo
 from quartzite.model.settings import Duration, positive_duration
 from quartzite.operations.base import check_list_size
-from quartzite.operations.results import CancelRefs, ids_to_cancel
+from quartzite.operations.cancelling import CancelRefs, ids_to_cancel
 from quartzite.rules import GroupLimit, GroupLimits, Schedule, parse_duration
 
 

@@ -15,8 +15,9 @@ from quartzite.model.keys import Key, check_count
 from quartzite.model.records import Backfill, Enqueued, Page, TriggerInfo
 from quartzite.model.settings import Duration, check_queue
 from quartzite.operations.base import MAX_PAGE_SIZE, Paging, check_list_size
+from quartzite.operations.cancelling import check_cancel
 from quartzite.operations.names import resolve_triggers
-from quartzite.operations.triggers import OneOrMany, check_backfill, check_cancel
+from quartzite.operations.triggers import OneOrMany, check_backfill
 from quartzite.rules import Schedule, placed
 from quartzite_core.util.iterables import batched
 

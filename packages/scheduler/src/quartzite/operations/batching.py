@@ -1,20 +1,21 @@
 """Changing many triggers, a batch in each transaction."""
 
+import math
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import repeat, takewhile
 from typing import Any
 
-from quartzite.model.keys import Key
 from quartzite.model.records import Pause
 from quartzite.rules import to_ticks
-from quartzite.store.admin import clearing, lifting, ordering, pauses
+from quartzite.store.admin import clearing, finding, lifting, pauses
+from quartzite.store.admin.finding import Batches
+from quartzite.store.admin.ordering import find_to_remove
 from quartzite.store.db.manager import Returned, TransactionManager, Work
-from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.failures import lift_kept, resume_kept
 from quartzite_core.util.iterables import batched
 
+_JOBS_AT_ONCE = 100
 _LONGEST_GAP = 0.15
 """Seconds. SQLite's own busy handler tries again at least every 100 ms."""
 
@@ -37,51 +38,33 @@ def write_batches(
         yield answer
 
 
-def batches_of(
-    transactions: TransactionManager, keys: Collection[Key], *, last_first: bool = True
-) -> Iterable[list[Key]]:
-    """Split triggers so that nothing starts early just because one batch commits before another."""
-    if len(keys) <= pauses.BATCH:
-        return [[*keys]] if keys else []
-    ordered = ordering.last_first(transactions, keys)
-    return batched(ordered if last_first else reversed(ordered), pauses.BATCH)
-
-
-def in_batches(transactions: TransactionManager, batch: Callable[[Transaction], int]) -> int:
-    """Repeat until a batch is empty, so that no statement outlasts its timeout."""
-    return sum(takewhile(bool, write_batches(transactions, repeat(batch))))
+def _change(transactions: TransactionManager, found: Batches, change: Callable[..., int]) -> int:
+    return sum(write_batches(transactions, (partial(change, keys=keys) for keys in found)))
 
 
 def remove_matching(transactions: TransactionManager, equal: Mapping[str, str]) -> int:
-    """Remove triggers. The continuations go first, so that no batch releases one of them."""
-    waiting = batches_of(
-        transactions, transactions.read(partial(clearing.find_continuations, equal=equal))
-    )
-    first = (partial(clearing.remove_found, keys=keys, equal=equal) for keys in waiting)
-    count = sum(write_batches(transactions, first))
-    return count + in_batches(transactions, partial(clearing.some_triggers, equal=equal))
+    found = find_to_remove(transactions, lambda tx: tx.where(tx.tables.triggers, **equal))
+    return _change(transactions, found, partial(clearing.remove_found, equal=equal))
 
 
-def _change_all(
-    transactions: TransactionManager,
-    find: Callable[[Transaction], list[Key]],
-    change: Callable[..., int],
-) -> int:
-    """Change what a search finds, a batch at a time, until that changes nothing more."""
+def remove_jobs(transactions: TransactionManager, equal: Mapping[str, str]) -> int:
+    """Remove jobs with all their triggers, and return how many jobs there were.
 
-    def one_pass() -> int:
-        batches = batched(transactions.write(find), pauses.BATCH)
-        return sum(write_batches(transactions, (partial(change, keys=keys) for keys in batches)))
-
-    return sum(iter(one_pass, 0))
+    The triggers that come meanwhile go in their job's transaction, so they are first made few.
+    """
+    keys, before = transactions.read(partial(clearing.find_jobs, equal=equal)), math.inf
+    while finding.BATCH < (count := remove_matching(transactions, equal)) < before:
+        before = count
+    _change(transactions, batched(keys, _JOBS_AT_ONCE), clearing.remove_jobs)
+    return len(keys)
 
 
 def pause_matching(
     transactions: TransactionManager, pause: Pause, *, of_group: bool, **equal: str
 ) -> int:
-    which: dict[str, Any] = {"equal": equal, "pause": pause, "of_group": of_group}
-    find = partial(pauses.find_to_pause, **which)
-    return _change_all(transactions, find, partial(pauses.pause_found, **which))
+    which: dict[str, Any] = {"equal": equal, "of_group": of_group}
+    found = transactions.read(partial(pauses.find_to_pause, **which))
+    return _change(transactions, found, partial(pauses.pause_found, pause=pause, **which))
 
 
 def pause_groups(
@@ -99,10 +82,12 @@ def pause_groups(
 
 
 def resume_matching(transactions: TransactionManager, **equal: str) -> int:
-    find = partial(pauses.find_to_resume, equal=equal, began=transactions.clock.ticks())
     if _keeps_failures(transactions):
         transactions.write(partial(resume_kept, equal=equal))
-    return _change_all(transactions, find, partial(pauses.resume_found, equal=equal))
+    found = transactions.read(partial(pauses.find_paused, equal=equal))
+    count = _change(transactions, found, partial(pauses.resume_found, equal=equal))
+    # A claim that had read a group's pause may have paused some more since the search.
+    return count + lift_matching(transactions, Pause(), of_group=True, **equal)
 
 
 def lift_matching(
@@ -116,7 +101,7 @@ def lift_matching(
     which: dict[str, Any] = {"equal": equal, "pause": pause, "of_group": of_group}
     resumed = 0
     while True:
-        batches = batched(transactions.write(partial(lifting.find_to_lift, **which)), pauses.BATCH)
+        batches = transactions.read(partial(lifting.find_to_lift, **which))
         lifts = (partial(lifting.lift_found, keys=keys, **which) for keys in batches)
         done = [*write_batches(transactions, lifts)]
         if not any(each.resumed or each.held for each in done):

@@ -56,7 +56,8 @@ class Firings(Operations):
             paging, None, job, trigger, instance_name=node, execution_group=execution_group
         )
         by_group = execution_group is not None and limits_trigger_groups(self._components)
-        return self._transactions.read(lambda tx: listings.firings(tx, search, by_group))
+        search = replace(search, limit_trigger_groups=by_group)
+        return self._transactions.read(lambda tx: listings.firings(tx, search))
 
     def get(self, firing_id: str) -> FiringInfo | None:
         search = self._search({}, entry_id=check_name(firing_id, "firing id"))

@@ -26,17 +26,11 @@ from quartzite.model.keys import (
 )
 from quartzite.model.records import Enqueued, JobInfo, Page, ParameterInfo, Run, TriggerInfo
 from quartzite.operations.base import GroupedOperations, Paging, check_list_size, timed_pause
-from quartzite.operations.batching import (
-    in_batches,
-    pause_matching,
-    remove_matching,
-    resume_matching,
-)
+from quartzite.operations.batching import pause_matching, remove_jobs, resume_matching
 from quartzite.operations.callers import awaitable
 from quartzite.operations.cluster import limits_trigger_groups, manifests_of
 from quartzite.rules import Once
-from quartzite.store.admin import clearing
-from quartzite.store.admin.jobs import add_job, remove_job
+from quartzite.store.admin.jobs import add_job
 from quartzite.store.db.rows import job_columns
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.queries import browsing, listings
@@ -173,18 +167,11 @@ class Jobs(GroupedOperations):
 
     def remove(self, job: JobRef) -> bool:
         """Remove a job and its triggers. A registered one is stored again when next needed."""
-        key = self._resolver.key(job)
-        # A job that is not durable is removed with its last trigger, which counts as success.
-        had = remove_matching(self._transactions, job_columns(key))
-        return self._transactions.write(lambda tx: remove_job(tx, key)) or bool(had)
+        return bool(remove_jobs(self._transactions, job_columns(self._resolver.key(job))))
 
     def remove_group(self, group: str) -> int:
         """Remove a job group's jobs and their triggers, and return how many jobs there were."""
-        equal = {"job_group": self._group(group)}
-        count = self._transactions.read(partial(clearing.count_jobs, equal=equal))
-        remove_matching(self._transactions, equal)
-        in_batches(self._transactions, partial(clearing.some_jobs, equal=equal))
-        return count
+        return remove_jobs(self._transactions, {"job_group": self._group(group)})
 
     def run_now(
         self,

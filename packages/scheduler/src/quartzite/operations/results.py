@@ -1,40 +1,30 @@
-"""`scheduler.results`, and cancelling."""
+"""`scheduler.results`."""
 
 import asyncio
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from quartzite.jobs.returns import decode_value
-from quartzite.jobs.specs import MAX_PARENTS, is_several, trigger_key
 from quartzite.model.errors import NotFoundError, StoreError, WaitTimeoutError
-from quartzite.model.ids import key_id, key_in, read_id
-from quartzite.model.records import Enqueued, JobResult, TriggerInfo
+from quartzite.model.ids import read_id
+from quartzite.model.records import Enqueued, JobResult
 from quartzite.model.settings import Duration
-from quartzite.operations.base import Operations, SchedulerComponents
-from quartzite.operations.batching import batches_of, write_batches
-from quartzite.operations.callers import Caller, awaitable, connection_of
+from quartzite.operations.base import Operations
+from quartzite.operations.callers import awaitable
 from quartzite.rules import parse_duration
 from quartzite.runner.waiters import Waiter
-from quartzite.store.admin import cancelling
-from quartzite.store.db.manager import Work
 from quartzite.store.queries import results
 from quartzite.store.queries.results import Found
 from quartzite_core.errors import ConfigurationError
-from quartzite_core.util.iterables import group_by
 
 ResultRef = str | Enqueued | JobResult
 """An id, or something that has one."""
-CancelRef = ResultRef | TriggerInfo | tuple[str, str]
-"""A key stands for whichever job has it now."""
-CancelRefs = CancelRef | Iterable[CancelRef]
 
-MAX_CANCELLED = 2 * MAX_PARENTS
 _PATIENCE_WITH_UNKNOWN = 5.0
 """Seconds for which the transaction that enqueued a job may yet commit."""
 
@@ -51,11 +41,11 @@ def id_of(ref: ResultRef) -> str | None:
 
 def check_id(job: ResultRef) -> str:
     if (id_ := id_of(job)) is None:
-        raise ConfigurationError(_not_an_id(job))
+        raise ConfigurationError(not_an_id(job))
     return id_
 
 
-def _not_an_id(ref: object) -> str:
+def not_an_id(ref: object) -> str:
     return f"{str(ref)[:60]!r} is not a job's id. Give what enqueue returned, or its id."
 
 
@@ -114,7 +104,7 @@ class WaitDeadline:
 
     def __init__(self, job: ResultRef, timeout: Duration | None) -> None:
         if (id_ := id_of(job)) is None:
-            raise NotFoundError(_not_an_id(job))
+            raise NotFoundError(not_an_id(job))
         self.id, self._began = id_, time.monotonic()
         self._timeout = (
             math.inf if timeout is None else parse_duration(timeout, "timeout").total_seconds()
@@ -172,40 +162,3 @@ class _Wait:
             waiter, self._waiter, self._closed = self._waiter, None, True
         if waiter is not None:
             waiter.close()
-
-
-def ids_to_cancel(jobs: CancelRefs) -> set[str]:
-    ids = set[str]()
-    several: Any = jobs if is_several(jobs) else [jobs]
-    for job in several:
-        is_key = isinstance(job, TriggerInfo | tuple) and not isinstance(job, Enqueued)
-        if (id_ := key_id(trigger_key(job)) if is_key else id_of(job)) is None:
-            raise ConfigurationError(f"{_not_an_id(job)} For a trigger's name, give Key(name).")
-        ids.add(id_)
-        if len(ids) > MAX_CANCELLED:
-            raise ConfigurationError(f"Cancel at most {MAX_CANCELLED:,} jobs at a time.")
-    return ids
-
-
-def cancel_jobs(
-    components: SchedulerComponents, jobs: CancelRefs, connection: Caller | None
-) -> int:
-    ids, transactions = ids_to_cancel(jobs), components.transactions
-    if (joined := connection_of(connection)) is not None:
-        # A caller may yet roll back. If not, this node hears of it as its peers do.
-        return transactions.write(partial(cancelling.cancel, ids=ids), joined)[0]
-    by_key = group_by(ids, key_in)
-    batches = (
-        [id_ for key in keys for id_ in by_key[key]] for keys in batches_of(transactions, by_key)
-    )
-    return cancel_batches(components, (partial(cancelling.cancel, ids=some) for some in batches))
-
-
-def cancel_batches(
-    components: SchedulerComponents, batches: Iterable[Work[tuple[int, list[str]]]]
-) -> int:
-    cancelled = 0
-    for count, running in write_batches(components.transactions, batches):
-        components.interrupt_here(running)
-        cancelled += count
-    return cancelled

@@ -26,11 +26,11 @@ from quartzite.operations.base import (
     check_list_size,
     make_pause,
 )
-from quartzite.operations.batching import batches_of, remove_matching, write_batches
+from quartzite.operations.batching import remove_matching, write_batches
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, connection_of, run_for
+from quartzite.operations.cancelling import cancel_one_offs, check_cancel
 from quartzite.operations.cluster import limits_trigger_groups
 from quartzite.operations.names import resolve_triggers
-from quartzite.operations.results import cancel_batches
 from quartzite.rules import (
     Once,
     Schedule,
@@ -41,8 +41,8 @@ from quartzite.rules import (
     require_aware,
     to_ticks,
 )
-from quartzite.rules.groups import check_group
-from quartzite.store.admin import backfill, cancelling, editing, lifting, pauses
+from quartzite.store.admin import backfill, editing, lifting, pauses
+from quartzite.store.admin.ordering import batches_of
 from quartzite.store.db.batches import TRIGGER, AnyRow
 from quartzite.store.db.manager import Returned, Work
 from quartzite.store.db.rows import job_of, key_of, lock_if_stored, stored_triggers
@@ -96,17 +96,6 @@ def check_backfill(
     if gap > MAX_SPACING:
         raise ConfigurationError(f"The spacing is at most {MAX_SPACING.days} days, not {gap}.")
     return start, end, gap, check_count(max_slots, "max_slots", 1, MAX_SLOTS)
-
-
-def check_cancel(execution_group: str | None, queue: str | None, dry_run: bool) -> dict[str, str]:
-    """Return the columns to match, with the names as they are stored."""
-    check_flag(dry_run=dry_run)
-    if execution_group is None and queue is None:
-        raise ConfigurationError("Say which jobs to cancel: an execution group, a queue or both.")
-    equal = {} if queue is None else {"py_queue": check_queue(queue)}
-    if execution_group is not None:
-        equal["execution_group"] = check_group(execution_group)
-    return equal
 
 
 def _remove(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
@@ -173,7 +162,8 @@ class Triggers(GroupedOperations):
             py_queue=None if queue is None else check_queue(queue),
             execution_group=execution_group,
         )
-        search = replace(search, due_before=_ticks(next_fire_before))
+        by_group = execution_group is not None and limits_trigger_groups(self._components)
+        search = replace(search, due_before=_ticks(next_fire_before), limit_trigger_groups=by_group)
         wanted = None if state is None else choose(state, TRIGGER_STATES, "trigger state")
         settings = self._components.settings
         in_order = wanted is None and browsing.follows_the_index(search, "trigger")
@@ -207,7 +197,8 @@ class Triggers(GroupedOperations):
             py_queue=None if queue is None else check_queue(queue),
             execution_group=execution_group,
         )
-        search = replace(search, due_before=_ticks(next_fire_before))
+        by_group = execution_group is not None and limits_trigger_groups(self._components)
+        search = replace(search, due_before=_ticks(next_fire_before), limit_trigger_groups=by_group)
         wanted = None if state is None else choose(state, TRIGGER_STATES, "trigger state")
         settings = self._components.settings
         return self._transactions.read(
@@ -315,16 +306,7 @@ class Triggers(GroupedOperations):
         Repeating schedules stay. With `dry_run`, only count.
         """
         equal = check_cancel(execution_group, queue, dry_run)
-        if dry_run:
-            return self._transactions.read(partial(cancelling.count_one_offs, equal=equal))
-        count = 0
-        while True:
-            keys = self._transactions.read(partial(cancelling.find_one_offs, equal=equal))
-            batches = batches_of(self._transactions, keys)
-            work = (partial(cancelling.cancel_found, keys=some, equal=equal) for some in batches)
-            count += (cancelled := cancel_batches(self._components, work))
-            if len(keys) < pauses.FOUND_AT_ONCE or not cancelled:
-                return count
+        return cancel_one_offs(self._components, equal, dry_run=dry_run)
 
     def pause(
         self,
@@ -376,7 +358,7 @@ class Triggers(GroupedOperations):
 
         if connection is not None or self._check is not None:  # Either may undo it as a whole.
             return sorted(self._write(keys, partial(apply, keys=keys), connection))
-        batches = batches_of(transactions, set(keys), last_first=verb in ("pause", "remove"))
+        batches = batches_of(transactions, set(keys), from_last=verb in ("pause", "remove"))
         changed = write_batches(transactions, (partial(apply, keys=some) for some in batches))
         return sorted(chain.from_iterable(changed))
 

@@ -1,14 +1,15 @@
 """Cancelling jobs: removing those that wait, and interrupting those that run."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, desc, exists, func, select
+from sqlalchemy import ColumnElement, exists, func, select
 
-from quartzite.model.codes import AWAITING, COMPLETE, Ending
+from quartzite.model.codes import COMPLETE, Ending
 from quartzite.model.ids import key_id
 from quartzite.model.job_data import superseded_ids
 from quartzite.model.keys import Key
-from quartzite.store.admin.pauses import in_turn, lock_found
+from quartzite.store.admin.finding import lock_found, matching
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
 from quartzite.store.db.rows import key_of
 from quartzite.store.db.transaction import Transaction
@@ -44,52 +45,50 @@ def cancel(
     settlement.write()
     hand_on_keys(tx, {key_of(row): row.job_data for row in deleted})
     # Its id and its key may both name one job.
-    only_running = {each.firings[0].entry_id for each in found if not each.is_due_again}
-    return len(waiting) + len(only_running.difference(spared)), running
+    runs = ({row.entry_id for row in each.firings} for each in found if not each.is_due_again)
+    only_running = {min(left) for ids in runs if (left := ids.difference(spared))}
+    return len(waiting) + len(only_running), running
 
 
-def _one_offs(tx: Transaction, equal: Mapping[str, str]) -> list[ColumnElement[bool]]:
-    """Leaves out the finished triggers that stay, and the runs that have been asked to stop."""
-    triggers, fired = tx.tables.triggers, tx.tables.fired_triggers
-    key = {name: triggers.c[name] for name in TRIGGER}
-    once = exists().where(tx.where(tx.tables.simple_triggers, **key, repeat_count=0))
-    running = exists().where(tx.where(fired, **key), fired.c.interrupt_requested_time.is_(None))
-    return [tx.where(triggers, **equal), once, (triggers.c.trigger_state != COMPLETE) | running]
+class OneOffs(NamedTuple):
+    """Those of an execution group, a queue or both."""
+
+    equal: Mapping[str, str]
+    limit_trigger_groups: bool = False
+
+    def where(self, tx: Transaction) -> ColumnElement[bool]:
+        """Leaves out the finished triggers that stay, and the runs that were asked to stop."""
+        triggers, fired = tx.tables.triggers, tx.tables.fired_triggers
+        key = {name: triggers.c[name] for name in TRIGGER}
+        once = exists().where(tx.where(tx.tables.simple_triggers, **key, repeat_count=0))
+        running = exists().where(tx.where(fired, **key), fired.c.interrupt_requested_time.is_(None))
+        unfinished = (triggers.c.trigger_state != COMPLETE) | running
+        return matching(tx, triggers, self.equal, self.limit_trigger_groups) & once & unfinished
+
+    def cover(self, row: AnyRow) -> bool:
+        """A firing's row does not tell its queue, so it is taken to be in another."""
+        group = row.execution_group or (row.trigger_group if self.limit_trigger_groups else None)
+        values = {"execution_group": group, "py_queue": getattr(row, "py_queue", None)}
+        return self.equal.items() <= values.items()
 
 
-def count_one_offs(tx: Transaction, equal: Mapping[str, str]) -> int:
+def count_one_offs(tx: Transaction, which: OneOffs) -> int:
     query = select(func.count()).select_from(tx.tables.triggers)
-    [(count,)] = tx.rows(query.where(*_one_offs(tx, equal)))
+    [(count,)] = tx.rows(query.where(which.where(tx)))
     return int(count)
 
 
-def find_one_offs(tx: Transaction, equal: Mapping[str, str]) -> set[Key]:
-    """Find all the continuations, and of the others as many as one search takes, from the last."""
-    t = tx.tables.triggers.c
-    query = select(t.trigger_name, t.trigger_group).where(*_one_offs(tx, equal))
-    waiting = tx.rows(query.where(t.trigger_state == AWAITING))
-    return {*map(key_of, waiting), *in_turn(tx, query.where(t.trigger_state != AWAITING), desc)}
-
-
-def cancel_found(
-    tx: Transaction, keys: Collection[Key], equal: Mapping[str, str]
-) -> tuple[int, list[str]]:
+def cancel_found(tx: Transaction, keys: Collection[Key], which: OneOffs) -> tuple[int, list[str]]:
     """A key may have passed to another tenant's job, or to a schedule, since it was found."""
-    same = lock_found(tx, keys, equal, whole=True)
-    return cancel(tx, [*map(key_id, one_offs_among(tx, same))], _others_runs(tx, same, equal))
+    rows = {key_of(row): row for row in lock_found(tx, keys, {}) if which.cover(row)}
 
+    def is_spared(run: AnyRow) -> bool:
+        """An earlier batch has stopped it, or it had the key earlier, in another group or queue."""
+        holder = rows[key_of(run)]
+        is_earlier = run.entry_id in superseded_ids(holder.job_data)
+        own = (kept_trigger(holder, run.entry_id) or run) if is_earlier else holder
+        return run.interrupt_requested_time is not None or not which.cover(own)
 
-def _others_runs(tx: Transaction, rows: list[AnyRow], equal: Mapping[str, str]) -> set[str]:
-    """The firings of jobs that had these keys earlier, in another group or queue."""
-    holders = {id_: row for row in rows for id_ in superseded_ids(row.job_data)}
-    fired = tx.fetch(tx.tables.fired_triggers, ENTRY, [(id_,) for id_ in holders])
-    return {
-        run.entry_id
-        for run in fired
-        if not _matches(kept_trigger(holders[run.entry_id], run.entry_id) or run, equal)
-    }
-
-
-def _matches(row: AnyRow, equal: Mapping[str, str]) -> bool:
-    """A firing's row does not tell its queue, which then passes for the one that is meant."""
-    return all(getattr(row, name, value) == value for name, value in equal.items())
+    runs = filter(is_spared, tx.fetch(tx.tables.fired_triggers, TRIGGER, rows))
+    ids = [*map(key_id, one_offs_among(tx, rows.values()))]
+    return cancel(tx, ids, {run.entry_id for run in runs})

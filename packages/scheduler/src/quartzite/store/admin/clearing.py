@@ -1,53 +1,41 @@
-"""Removing whole groups, a batch at a time. An empty batch is the last."""
+"""Removing whole groups, a batch at a time."""
 
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import exists, select
 
-from quartzite.model.codes import AWAITING
 from quartzite.model.keys import Key
-from quartzite.store.admin.jobs import remove_job
-from quartzite.store.admin.pauses import BATCH, lock_found, resume_all_groups
-from quartzite.store.db.batches import TRIGGER
-from quartzite.store.db.rows import job_of, key_of
+from quartzite.store.admin.finding import lock_found
+from quartzite.store.admin.pauses import resume_all_groups
+from quartzite.store.db.rows import job_columns, job_of
 from quartzite.store.db.transaction import Transaction
+from quartzite.store.queue.jobs import triggers_of
 from quartzite.store.queue.removal import remove_triggers
 from quartzite_core.dialect.runtime import RowLock
 
-_JOBS_AT_ONCE = 100
-
-
-def find_continuations(tx: Transaction, equal: Mapping[str, str]) -> list[Key]:
-    table = tx.tables.triggers
-    query = select(*(table.c[name] for name in TRIGGER))
-    return [*map(key_of, tx.rows(query.where(tx.where(table, trigger_state=AWAITING, **equal))))]
-
 
 def remove_found(tx: Transaction, keys: Collection[Key], equal: Mapping[str, str]) -> int:
-    rows = lock_found(tx, keys, equal, whole=True)
+    rows = lock_found(tx, keys, equal)
     remove_triggers(tx, rows, all_runs=True)
     return len(rows)
 
 
-def some_triggers(tx: Transaction, equal: Mapping[str, str]) -> int:
-    table = tx.tables.triggers
-    rows = tx.rows(select(table).where(tx.where(table, **equal)), RowLock.UPDATE, most=BATCH)
-    remove_triggers(tx, rows, all_runs=True)
-    return len(rows)
-
-
-def count_jobs(tx: Transaction, equal: Mapping[str, str]) -> int:
-    [(count,)] = tx.rows(select(func.count()).where(tx.where(tx.tables.job_details, **equal)))
-    return int(count)
-
-
-def some_jobs(tx: Transaction, equal: Mapping[str, str]) -> int:
+def find_jobs(tx: Transaction, equal: Mapping[str, str]) -> list[Key]:
     table = tx.tables.job_details
     query = select(table.c.job_name, table.c.job_group).where(tx.where(table, **equal))
-    rows = tx.rows(query.limit(_JOBS_AT_ONCE))
-    for row in rows:
-        remove_job(tx, job_of(row))
-    return len(rows)
+    return sorted(map(job_of, tx.rows(query)))
+
+
+def remove_jobs(tx: Transaction, keys: Collection[Key]) -> int:
+    """Each is locked first, so that no trigger is stored for it before it is gone."""
+    jobs, count = tx.tables.job_details, 0
+    shares = tx.store.runtime.shares_locked_rows  # Then our usual lock lets enqueues pass.
+    for key in keys:
+        query = select(jobs.c.job_name).where(row := tx.where(jobs, **job_columns(key)))
+        if tx.rows(query.with_for_update()) if shares else tx.rows(query, RowLock.UPDATE):
+            remove_triggers(tx, triggers_of(tx, key), all_runs=True)
+            count += tx.change(jobs.delete().where(row))
+    return count
 
 
 def calendars_and_pauses(tx: Transaction) -> None:

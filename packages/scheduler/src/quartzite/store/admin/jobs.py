@@ -1,4 +1,4 @@
-"""Declaring, adding and removing stored jobs."""
+"""Declaring and adding stored jobs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -11,8 +11,7 @@ from quartzite.model.keys import Key
 from quartzite.store.db.batches import JOB, AnyRow
 from quartzite.store.db.rows import job_columns, job_of
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.jobs import find_job, job_row, triggers_of
-from quartzite.store.queue.removal import remove_triggers
+from quartzite.store.queue.jobs import find_job, job_row
 from quartzite_core.dialect.runtime import RowLock
 
 
@@ -74,12 +73,3 @@ def add_job(tx: Transaction, row: Mapping[str, Any], *, replace: bool) -> None:
         if find_job(tx, key, RowLock.UPDATE) is not None:
             tx.update(jobs, JOB, [row])
             return
-
-
-def remove_job(tx: Transaction, key: Key) -> bool:
-    if find_job(tx, key) is None:
-        return False
-    remove_triggers(tx, triggers_of(tx, key), all_runs=True)
-    jobs = tx.tables.job_details
-    tx.change(jobs.delete().where(tx.where(jobs, **job_columns(key))))
-    return True

@@ -12,9 +12,10 @@ from sqlalchemy import ColumnElement, and_, exists, or_
 from quartzite.model.keys import ALL_GROUPS, Key
 from quartzite.model.records import Pause, PauseInfo
 from quartzite.rules import to_ticks
+from quartzite.store.admin.finding import Batches, lock_found
 from quartzite.store.admin.pauses import (
+    JUDGED_BY,
     find_paused,
-    lock_found,
     resume_group,
     resume_triggers,
     some_paused,
@@ -77,7 +78,7 @@ def lift_all_groups(tx: Transaction) -> Pause | None:
 
 def find_to_lift(
     tx: Transaction, equal: Mapping[str, str], pause: Pause, *, of_group: bool
-) -> list[Key]:
+) -> Batches:
     """A group's pause also holds the triggers that came later, which have no record."""
     t, ways = tx.tables.triggers.c, list[ColumnElement[bool]]()
     if pause.at is not None:
@@ -105,7 +106,7 @@ def lift_found(
     groups, changes = paused_groups(tx, keep=True), TriggerChanges(tx)
     records = {pause, Pause()} if of_group else {pause}
     free, held = list[AnyRow](), 0
-    for row in filter(is_paused, lock_found(tx, keys, equal)):
+    for row in filter(is_paused, lock_found(tx, keys, equal, JUDGED_BY)):
         if read_pause(row) not in records:
             continue
         if not groups.covering(row.trigger_group, row.job_group):

@@ -1,13 +1,17 @@
 """The order in which to change many triggers, when nodes work between two batches."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
+from sqlalchemy import ColumnElement, desc
+
+from quartzite.model.codes import AWAITING
 from quartzite.model.keys import FAN_IN_GROUP, RECOVERY_GROUP, Key
-from quartzite.store.admin import pauses
+from quartzite.store.admin import finding
+from quartzite.store.admin.finding import Batches, in_turn
 from quartzite.store.db.batches import PARENT, TRIGGER
 from quartzite.store.db.manager import TransactionManager
 from quartzite.store.db.rows import key_of, parent_of
@@ -20,6 +24,27 @@ _Links = dict[Key, list[Key]]
 """What each trigger or fan-in waits for. A stand-in waits for its key, to take it over."""
 
 
+def batches_of(
+    transactions: TransactionManager, keys: Collection[Key], *, from_last: bool = True
+) -> Batches:
+    """Split triggers so that nothing starts early just because one batch commits before another."""
+    ordered = last_first(transactions, keys) if len(keys) > finding.BATCH else [*keys]
+    return batched(ordered if from_last else reversed(ordered), finding.BATCH)
+
+
+def find_to_remove(
+    transactions: TransactionManager, which: Callable[[Transaction], ColumnElement[bool]]
+) -> Batches:
+    """The continuations come first, so that no batch releases one of them."""
+
+    def find(tx: Transaction) -> tuple[Batches, Batches]:
+        waits = tx.tables.triggers.c.trigger_state == AWAITING
+        return in_turn(tx, which(tx) & waits, desc), in_turn(tx, which(tx) & ~waits, desc)
+
+    waiting, others = transactions.read(find)
+    return chain(batches_of(transactions, [*chain.from_iterable(waiting)]), others)
+
+
 def last_first(transactions: TransactionManager, keys: Collection[Key]) -> list[Key]:
     """Put each trigger before all that it waits for, and otherwise the latest first.
 
@@ -30,7 +55,7 @@ def last_first(transactions: TransactionManager, keys: Collection[Key]) -> list[
     seen, unread = set(keys), set(keys)
     while unread:
         found = _Links()
-        for some in batched(unread, pauses.BATCH):
+        for some in batched(unread, finding.BATCH):
             times, links = transactions.read(partial(_read, keys=some), by_index=True)
             due |= times
             found |= links

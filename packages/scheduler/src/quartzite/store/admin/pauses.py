@@ -1,18 +1,15 @@
 """Pausing and resuming triggers and groups."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from sqlalchemy import (
-    BigInteger,
     ColumnElement,
     and_,
     asc,
     desc,
     exists,
     func,
-    literal_column,
     or_,
     select,
 )
@@ -21,7 +18,6 @@ from quartzite.model import job_data
 from quartzite.model.codes import (
     AWAITING,
     COMPLETE,
-    DEFAULT_PRIORITY,
     PAUSED,
     PAUSED_LATER,
     PAUSING,
@@ -30,12 +26,12 @@ from quartzite.model.codes import (
 from quartzite.model.errors import LookalikeError
 from quartzite.model.keys import ALL_GROUPS, Key
 from quartzite.model.records import Pause
-from quartzite.rules import to_ticks
-from quartzite.store.db.batches import JOB, TRIGGER, AnyRow, AnySelect
+from quartzite.store.admin.finding import Batches, in_turn, lock_found
+from quartzite.store.db.batches import JOB, TRIGGER, AnyRow
 from quartzite.store.db.rows import TriggerChanges, key_of, lock_triggers
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.key_order import reserved_for, with_stand_ins
-from quartzite.store.queue.lines import LOOK_AT_LINES, RANKS_PER_PRIORITY, in_line
+from quartzite.store.queue.key_order import reserved_for
+from quartzite.store.queue.lines import LOOK_AT_LINES, in_line
 from quartzite.store.queue.parking import is_parked
 from quartzite.store.queue.pauses import (
     NO_PAUSE,
@@ -49,16 +45,9 @@ from quartzite.store.queue.pauses import (
     read_pause,
 )
 from quartzite.store.queue.reruns import recoveries_of
-from quartzite_core.dialect.runtime import RowLock
 
-BATCH = 2000
-FOUND_AT_ONCE = 100_000
-"""Each search reads past the triggers that are done, so it finds many batches' worth of keys."""
+JUDGED_BY = (*TRIGGER, *JOB, *NO_PAUSE, "trigger_state", "next_fire_time", "py_line", "job_data")
 _NOBODY_NAMED = "someone"
-_JUDGED_BY = (
-    *(*TRIGGER, *JOB, "trigger_state", "next_fire_time"),
-    *(*NO_PAUSE, "py_line", "job_data"),
-)
 
 
 def pause_group(tx: Transaction, of: GroupOf, group: str, pause: Pause) -> None:
@@ -141,16 +130,12 @@ def _second_record(row: AnyRow, pause: Pause, groups: PausedGroups) -> Pause | N
 def resume_triggers(tx: Transaction, rows: Sequence[AnyRow]) -> list[Key]:
     """Resume locked triggers and their recoveries. Returns those that were paused."""
     groups, changes = paused_groups(tx), TriggerChanges(tx)
-    exempt = []
     for row in filter(is_paused, _with_recoveries(tx, rows)):
         state = RESUMING.get(row.trigger_state, row.trigger_state)
         changes.set(key_of(row), trigger_state=state, **NO_PAUSE)
         if groups.covering(row.trigger_group, row.job_group):
-            exempt.append(key_of(row))
+            changes.set(key_of(row), job_data=job_data.with_mark(row.job_data, job_data.RESUMED))
         tx.wake_at(LOOK_AT_LINES if in_line(row) else row.next_fire_time)
-    columns = (*TRIGGER, "job_data")
-    for row in tx.fetch(tx.tables.triggers, TRIGGER, exempt, columns, tx.lock_to_see_commits):
-        changes.set(key_of(row), job_data=job_data.with_mark(row.job_data, job_data.RESUMED))
     changes.write()
     return [key_of(row) for row in rows if is_paused(row)]
 
@@ -161,91 +146,55 @@ def _with_recoveries(tx: Transaction, rows: Sequence[AnyRow]) -> list[AnyRow]:
     return [*rows, *lock_triggers(tx, recoveries).values()]
 
 
-def find_to_pause(
-    tx: Transaction, equal: Mapping[str, str], pause: Pause, *, of_group: bool
-) -> list[Key]:
-    triggers, fired = tx.tables.triggers, tx.tables.fired_triggers
-    t = triggers.c
+def find_to_pause(tx: Transaction, equal: Mapping[str, str], *, of_group: bool) -> Batches:
+    """Any pause but a group's must also be recorded on those that are paused already."""
+    t, fired = tx.tables.triggers.c, tx.tables.fired_triggers
     running = exists().where(
         tx.where(fired, trigger_name=t.trigger_name, trigger_group=t.trigger_group)
     )
-    pausable = or_(
+    pausable = _in_states(tx, [*PAUSING, AWAITING, COMPLETE], equal) & or_(
         t.trigger_state.in_(sorted(PAUSING)),
         and_(t.paused_at.is_(None), or_(t.trigger_state == AWAITING, running)),
     )
-    found = in_turn(tx, _keys(tx, [*PAUSING, AWAITING, COMPLETE], equal).where(pausable), desc)
-    if of_group or pause.at is None:
-        return found
-    earlier = or_(t.paused_at.is_(None), t.paused_at < to_ticks(pause.at))
-    return [*dict.fromkeys([*found, *find_paused(tx, equal, earlier)])]
+    return in_turn(tx, pausable if of_group else pausable | _paused(tx, equal), desc)
 
 
 def pause_found(
     tx: Transaction, keys: Sequence[Key], equal: Mapping[str, str], pause: Pause, *, of_group: bool
 ) -> int:
-    return len(pause_triggers(tx, lock_found(tx, keys, equal), pause, of_group=of_group))
+    rows = lock_found(tx, keys, equal, JUDGED_BY)
+    return len(pause_triggers(tx, rows, pause, of_group=of_group))
 
 
-def find_to_resume(tx: Transaction, equal: Mapping[str, str], began: int) -> list[Key]:
-    """Leave out triggers that have paused themselves since `began`, or a resume might not end."""
-    t = tx.tables.triggers.c
-    earlier = or_(t.paused_by.is_(None), t.paused_by != RETRIES_EXHAUSTED, t.paused_at <= began)
-    return find_paused(tx, equal, earlier)
-
-
-def _paused(tx: Transaction, equal: Mapping[str, str]) -> AnySelect:
+def _paused(tx: Transaction, equal: Mapping[str, str]) -> ColumnElement[bool]:
     t = tx.tables.triggers.c
     paused = or_(t.trigger_state.in_(sorted(RESUMING)), t.paused_at.is_not(None))
-    return _keys(tx, [*RESUMING, *PAUSED_LATER], equal).where(paused)
+    return _in_states(tx, [*RESUMING, *PAUSED_LATER], equal) & paused
 
 
 def count_held(tx: Transaction, equal: Mapping[str, str]) -> int:
     """Count the paused triggers that have no record, since only their group holds them."""
-    held = _keys(tx, RESUMING, equal).where(tx.tables.triggers.c.paused_at.is_(None))
-    [(count,)] = tx.rows(held.with_only_columns(func.count(), maintain_column_froms=True))
+    held = _in_states(tx, RESUMING, equal), tx.tables.triggers.c.paused_at.is_(None)
+    [(count,)] = tx.rows(select(func.count()).where(*held))
     return int(count)
 
 
 def some_paused(tx: Transaction, equal: Mapping[str, str], most: int) -> list[Key]:
-    return [*map(key_of, tx.rows(_paused(tx, equal), most=most))]
+    t = tx.tables.triggers.c
+    query = select(t.trigger_name, t.trigger_group).where(_paused(tx, equal))
+    return [*map(key_of, tx.rows(query, most=most))]
 
 
-def find_paused(tx: Transaction, equal: Mapping[str, str], which: ColumnElement[bool]) -> list[Key]:
-    return in_turn(tx, _paused(tx, equal).where(which), asc)
+def find_paused(tx: Transaction, equal: Mapping[str, str], *which: ColumnElement[bool]) -> Batches:
+    return in_turn(tx, and_(_paused(tx, equal), *which), asc)
 
 
 def resume_found(tx: Transaction, keys: Sequence[Key], equal: Mapping[str, str]) -> int:
-    return len(resume_triggers(tx, lock_found(tx, keys, equal)))
+    return len(resume_triggers(tx, lock_found(tx, keys, equal, JUDGED_BY)))
 
 
-def _keys(tx: Transaction, states: Iterable[str], equal: Mapping[str, str]) -> AnySelect:
+def _in_states(
+    tx: Transaction, states: Iterable[str], equal: Mapping[str, str]
+) -> ColumnElement[bool]:
     triggers = tx.tables.triggers
-    return select(triggers.c.trigger_name, triggers.c.trigger_group).where(
-        tx.where(triggers, **equal), triggers.c.trigger_state.in_(sorted(states))
-    )
-
-
-def in_turn(
-    tx: Transaction, query: AnySelect, direction: Callable[[ColumnElement[Any]], ColumnElement[Any]]
-) -> list[Key]:
-    """Find triggers in the order in which they would start, or its reverse.
-
-    Nodes claim between two batches, so a pause begins with the last and a resume with the first.
-    """
-    t = tx.tables.triggers.c
-    wide = t.priority.cast(BigInteger)  # A rank does not fit in 32 bits.
-    priority = func.coalesce(wide, literal_column(str(DEFAULT_PRIORITY)))
-    rank = func.coalesce(t.py_rank, priority * literal_column(str(-RANKS_PER_PRIORITY)))
-    order = map(direction, (rank, t.next_fire_time, t.trigger_name))
-    return [*map(key_of, tx.rows(query.order_by(*order), most=FOUND_AT_ONCE))]
-
-
-def lock_found(
-    tx: Transaction, keys: Collection[Key], equal: Mapping[str, str], *, whole: bool = False
-) -> list[AnyRow]:
-    """Since the search, a key may have passed to another job, and its own job to a stand-in."""
-    columns = None if whole else _JUDGED_BY
-    rows = with_stand_ins(tx, tx.fetch(tx.tables.triggers, TRIGGER, keys, columns, RowLock.UPDATE))
-    for name, value in equal.items():
-        rows = [row for row in rows if getattr(row, name) == value]
-    return rows
+    return tx.where(triggers, **equal) & triggers.c.trigger_state.in_(sorted(states))

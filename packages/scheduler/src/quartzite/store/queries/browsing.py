@@ -185,10 +185,12 @@ def _keys(
     extra: Sequence[ColumnElement[Any]],
 ) -> Page[Key]:
     name, group = window.c[f"{of}_name"], window.c[f"{of}_group"]
-    same = tx.store.runtime.equals_exactly
+    same, columns = tx.store.runtime.equals_exactly, dict[str, Any](window.c.items())
+    if search.limit_trigger_groups:
+        columns["execution_group"] = func.coalesce(window.c.execution_group, group)
     # The window's ranges may overlap.
     query = select(name, group).distinct().where(*extra)
-    query = query.where(*(same(window.c[column], value) for column, value in search.equal.items()))
+    query = query.where(*(same(columns[column], value) for column, value in search.equal.items()))
     query = query.where(*search.inexact_conditions(tx, window, f"{of}_name"))
     uncounted = replace(search, count=False)
     return listings.page(

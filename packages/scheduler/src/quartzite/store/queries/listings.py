@@ -1,7 +1,7 @@
 """Reading jobs, triggers, firings and nodes for people."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
@@ -34,6 +34,7 @@ from quartzite.model.records import (
 )
 from quartzite.model.settings import Settings
 from quartzite.rules import Timeline, decode_calendar
+from quartzite.store.admin.finding import matching
 from quartzite.store.db.batches import JOB, AnyRow, AnySelect
 from quartzite.store.db.rows import (
     UNREADABLE,
@@ -78,6 +79,7 @@ class Search:
     count: bool = False
     after: str | None = None
     due_before: int | None = None
+    limit_trigger_groups: bool = False
 
     def conditions(
         self, tx: Transaction, table: Table, name: str, along: str | None = None
@@ -91,7 +93,7 @@ class Search:
         plain = not (tx.store.runtime.compares_text_loosely or tx.store.checked_limits(table))
         if plain and along in equal and along is not None:
             found.append(table.c[along].between(equal[along], equal.pop(along)))
-        found.append(tx.where(table, **equal))
+        found.append(matching(tx, table, equal, self.limit_trigger_groups))
         return [*found, *self.inexact_conditions(tx, table, name)]
 
     def inexact_conditions(
@@ -363,15 +365,9 @@ def _calendar(row: AnyRow) -> CalendarInfo:
         return CalendarInfo(row.calendar_name, None, str(error))
 
 
-def firings(
-    tx: Transaction, search: Search, limit_trigger_groups: bool = False
-) -> Page[FiringInfo]:
-    table, equal = tx.tables.fired_triggers, dict(search.equal)
-    query = select(table)
-    if limit_trigger_groups and (group := equal.pop("execution_group", None)):
-        stands_in = table.c.execution_group.is_(None) & tx.where(table, trigger_group=group)
-        query = query.where(tx.where(table, execution_group=group) | stands_in)
-    query = query.where(*replace(search, equal=equal).conditions(tx, table, "job_name"))
+def firings(tx: Transaction, search: Search) -> Page[FiringInfo]:
+    table = tx.tables.fired_triggers
+    query = select(table).where(*search.conditions(tx, table, "job_name"))
     order = [table.c.fired_time, table.c.entry_id]
     return page(tx, query, search, order, lambda rows: [_firing(row) for row in rows])
 

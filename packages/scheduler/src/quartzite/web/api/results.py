@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from quartzite.model.errors import NotFoundError
-from quartzite.operations.results import MAX_CANCELLED
+from quartzite.operations.cancelling import MAX_CANCELLED
 from quartzite.web.api.binding import CurrentSession, Name, route
 from quartzite.web.api.rules import Model
 from quartzite.wire.routes import Count
