@@ -2,9 +2,10 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from unittest.mock import Mock
 
 from quartzite import Cron, Every, Once, StoreError, WeeklyCalendar
-from quartzite.store.admin import cancelling, finding
+from quartzite.store.admin import cancelling, finding, pauses
 from quartzite.web.pages.fields import editable
 from tests.scheduler.support import at
 from tests.web.support import open_shop
@@ -54,6 +55,15 @@ def test_a_cancellation_that_stops_half_way_is_logged(http, shop, monkeypatch):
     assert [each.key for each in shop.triggers.list(queue="q")] == [first.key]
     [entry] = shop.actions.list()
     assert (entry.target, "partly done" in entry.details) == ("the queue 'q'", True)
+
+
+def test_a_jobs_pause_that_stops_half_way_is_logged(http, shop, monkeypatch):
+    monkeypatch.setattr(pauses, "pause_found", Mock(side_effect=StoreError("It is gone.")))
+    job = shop.jobs.get("report").key
+
+    assert "unreachable" in do(http, "jobs", job, verb="pause")
+    [entry] = shop.actions.list()
+    assert (entry.target, "partly done" in entry.details) == (str(job), True)
 
 
 def test_a_flag_and_a_duration_are_edited_and_an_idle_zone_is_refused(http, shop):

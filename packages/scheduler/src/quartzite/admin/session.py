@@ -189,7 +189,9 @@ class AdminSession:
         """A pause can be lifted and resume nothing, if a group's holds the same triggers."""
         pauses = self.require_write_access().pauses
         was_there = any(each.pause == pause for each in pauses.list(job=job) if not each.of_group)
-        if (count := pauses.lift(pause, job=job)) or was_there:
+        with self._in_batches("lift pause", job):
+            count = pauses.lift(pause, job=job)
+        if count or was_there:
             self._log("lift pause", job, describe_pause(pause))
         return count
 
@@ -261,10 +263,11 @@ class AdminSession:
         jobs, changed = self.require_write_access().jobs, list[Key]()
         try:
             for job in jobs.get_many(keys):
-                if verb == "pause":
-                    count = jobs.pause(job, reason, by=by or self.actor)
-                else:
-                    count = jobs.resume(job) if verb == "resume" else jobs.remove(job)
+                with self._in_batches(f"{_word(verb, 'job')} job", job.key):
+                    if verb == "pause":
+                        count = jobs.pause(job, reason, by=by or self.actor)
+                    else:
+                        count = jobs.resume(job) if verb == "resume" else jobs.remove(job)
                 changed += [job.key] if count else []
         finally:
             self._log_each(_word(verb, "job"), "job", changed, reason)
