@@ -127,7 +127,7 @@ def unused_marks(engine):
     triggers = sa.Table("qrtz_triggers", sa.MetaData(), autoload_with=engine)
     with engine.connect() as connection:
         stored = b"".join(filter(None, connection.scalars(sa.select(triggers.c.job_data))))
-    marks = ("KEPT", "STANDS_FOR", "DISPLACED", "AFTER_RUN")
+    marks = ("COLUMNS", "KEPT", "STANDS_FOR", "DISPLACED", "AFTER_RUN")
     return [mark for mark in marks if f"QUARTZITE_{mark}".encode() not in stored]
 
 

@@ -98,11 +98,7 @@ def test_another_tenants_run_under_the_same_key_goes_on(
     job.using(**{option: "first"}).enqueue()
     scheduler.start()
     gate.arrival()
-    # Nothing records the queue of a run that was replaced.
-    for name, is_asked in (
-        ("second", False),
-        ("first", (option, on_conflict) != ("queue", "replace")),
-    ):
+    for name, is_asked in (("second", False), ("first", True)):
         job.using(**{option: name}).enqueue()
         assert scheduler.triggers.cancel(**{option: name}) == 1
         asked = cluster.database.scalar("SELECT interrupt_requested_time FROM qrtz_fired_triggers")

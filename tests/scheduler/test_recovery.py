@@ -1,5 +1,6 @@
 """What follows when a node dies under its firings, and what a pause or an interrupt holds back."""
 
+from functools import partial
 from threading import Event
 
 import pytest
@@ -13,7 +14,7 @@ from quartzite.store.queue.cluster import firings_of
 from quartzite.store.queue.recovery import recover_firings
 from tests.scheduler.lines_support import claim_by_hand
 from tests.scheduler.support import PATIENCE, START, eventually, queue_of
-from tests.support.variants import first_on_every_engine
+from tests.support.variants import first_on_every_engine, on_one_engine
 
 
 def declare_dead(scheduler, node):
@@ -373,6 +374,29 @@ def test_a_run_that_was_cut_off_keeps_a_group_that_replaced_the_template(cluster
 
     placements = {name: (new.queue, new.execution_group) for name, new in again.items()}
     assert placements == {"own": ("mail", "vip"), "usual": ("mail", "n:2")}
+
+
+@on_one_engine
+@pytest.mark.parametrize("ending", ["recovered", "lost", "failed"])
+def test_a_replaced_run_runs_again_with_its_own_options(cluster, gate, ending):
+    scheduler = cluster.node(queues=["first"], max_recoveries=int(ending == "recovered"))
+    job = scheduler.job(lambda n: gate.wait() or 1 / 0, name="job")
+    job = job.using(key="k", on_conflict="replace")
+    job.using(queue="first", description="Old").enqueue(1)
+    newcomer = partial(job.using(queue="second", node="gpu", delay="1d").enqueue, 2)
+    if ending == "failed":
+        with scheduler:
+            gate.arrival()
+            newcomer()
+            gate.open()
+    else:
+        for _ in crash(cluster, scheduler, "k"):
+            if cluster.rows("fired_triggers"):
+                newcomer()
+    scheduler.failures.retry()
+
+    [again] = [each for each in scheduler.triggers.list() if each.arguments == {"n": 1}]
+    assert (again.queue, again.node, again.description) == ("first", None, "Old")
 
 
 @first_on_every_engine(["rerun_ends"], unstarted=(Ending.UNSTARTED,), failed=(Ending.FAILURE,))

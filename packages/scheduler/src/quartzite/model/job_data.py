@@ -31,8 +31,10 @@ COUNTED = "counted"
 """The value of that mark on a fan-in's parent. Only those look for fan-ins."""
 SUPERSEDED = "QUARTZITE_SUPERSEDED"
 """On a trigger that was replaced while it ran: the data of those firings, by id, for recovery."""
+COLUMNS = "QUARTZITE_COLUMNS"
+"""In such a firing's data: its trigger's options then, as JSON."""
 KEPT = "QUARTZITE_KEPT"
-"""In such a firing's data, if its job is to go on: its trigger's options then, as JSON."""
+"""In such a firing's data, if its job is to go on."""
 STANDS_FOR = "QUARTZITE_STANDS_FOR"
 """On a job that has had to leave its key to a newcomer: that key, as JSON."""
 DISPLACED = "QUARTZITE_DISPLACED"
@@ -138,19 +140,23 @@ def result_id(stored: bytes | None) -> str | None:
 
 
 def superseding(
-    old: bytes | None, new: bytes | None, running: Collection[str], kept: Mapping[str, Any] | None
+    old: bytes | None,
+    new: bytes | None,
+    running: Collection[str],
+    columns: Mapping[str, Any],
+    *,
+    kept: bool,
 ) -> bytes | None:
     """New data for a trigger, together with what its running firings were started with.
 
-    With the old trigger's columns `kept`, those that were not superseded before will go on.
+    Those that were not superseded before get the old trigger's `columns`, and go on if `kept`.
     """
     before = data_or_nothing(old)
     earlier = before.pop(SUPERSEDED, {})
     if not running:
         return new
     before.pop(KEPT, None)  # A node of 0.1.0 copies it to a recovery.
-    if kept is not None:
-        before[KEPT] = json.dumps(kept, default=str)
+    before |= {COLUMNS: json.dumps(columns, default=str)} | ({KEPT: "true"} if kept else {})
     by_id = {id_: earlier.get(id_) or _encode({DISPLACED: id_} | before) for id_ in running}
     return encode_data(data_or_nothing(new) | {SUPERSEDED: by_id})
 

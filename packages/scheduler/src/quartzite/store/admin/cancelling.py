@@ -7,7 +7,6 @@ from sqlalchemy import ColumnElement, exists, func, select
 
 from quartzite.model.codes import COMPLETE, Ending
 from quartzite.model.ids import key_id
-from quartzite.model.job_data import superseded_ids
 from quartzite.model.keys import Key
 from quartzite.store.admin.finding import lock_found, matching
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
@@ -16,7 +15,7 @@ from quartzite.store.db.transaction import Transaction
 from quartzite.store.queue.locating import locate
 from quartzite.store.queue.outcomes import CANCELLED
 from quartzite.store.queue.removal import hand_on_keys, retire
-from quartzite.store.queue.reruns import kept_trigger, one_offs_among
+from quartzite.store.queue.reruns import one_offs_among, trigger_of_run
 from quartzite.store.queue.settlement import Settlement
 from quartzite_core.dialect.runtime import RowLock
 
@@ -66,9 +65,8 @@ class OneOffs(NamedTuple):
         return matching(tx, triggers, self.equal, self.limit_trigger_groups) & once & unfinished
 
     def cover(self, row: AnyRow) -> bool:
-        """A firing's row does not tell its queue, so it is taken to be in another."""
         group = row.execution_group or (row.trigger_group if self.limit_trigger_groups else None)
-        values = {"execution_group": group, "py_queue": getattr(row, "py_queue", None)}
+        values = {"execution_group": group, "py_queue": row.py_queue}
         return self.equal.items() <= values.items()
 
 
@@ -84,9 +82,7 @@ def cancel_found(tx: Transaction, keys: Collection[Key], which: OneOffs) -> tupl
 
     def is_spared(run: AnyRow) -> bool:
         """An earlier batch has stopped it, or it had the key earlier, in another group or queue."""
-        holder = rows[key_of(run)]
-        is_earlier = run.entry_id in superseded_ids(holder.job_data)
-        own = (kept_trigger(holder, run.entry_id) or run) if is_earlier else holder
+        own = trigger_of_run(rows[key_of(run)], run.entry_id)
         return run.interrupt_requested_time is not None or not which.cover(own)
 
     runs = filter(is_spared, tx.fetch(tx.tables.fired_triggers, TRIGGER, rows))

@@ -32,7 +32,13 @@ from quartzite.store.queue.pauses import is_paused
 from quartzite.store.queue.rates import take_back_starts
 from quartzite.store.queue.recovery import lock_or_pass_over, unblock
 from quartzite.store.queue.removal import delete_triggers, fail, hand_on_keys, remove_triggers
-from quartzite.store.queue.reruns import Reruns, data_of_run, kept_trigger, note_displaced
+from quartzite.store.queue.reruns import (
+    Reruns,
+    data_of_run,
+    is_kept,
+    note_displaced,
+    trigger_of_run,
+)
 from quartzite.store.queue.retries import Retries
 from quartzite.store.queue.settlement import Settlement
 from quartzite.store.queue.snoozes import snooze
@@ -106,11 +112,8 @@ class _Run:
         claimed = firing.claimed
         self.row, self.fired = row, fired
         self.interrupted = firing.interrupted or fired.interrupt_requested_time is not None
-        kept = kept_trigger(row, claimed.id)
-        self.own = kept or row
-        """The trigger with the run's own options."""
-        self.kept = kept is not None
-        """The row is a newcomer's, but this job is to go on beside that."""
+        self.own = trigger_of_run(row, claimed.id)
+        self.kept = self.own is not row and is_kept(row, claimed.id)
         self.replaced = (
             self.kept or row.prev_fire_time is None or row.start_time != claimed.trigger_start
         )

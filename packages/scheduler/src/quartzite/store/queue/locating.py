@@ -13,7 +13,7 @@ from quartzite.store.db.rows import key_columns, key_of, lock_if_stored
 from quartzite.store.db.transaction import Transaction, built_once
 from quartzite.store.queue.key_order import reserved_for
 from quartzite.store.queue.outcomes import forwarded
-from quartzite.store.queue.reruns import data_of_run, kept_trigger
+from quartzite.store.queue.reruns import data_of_run, is_kept
 from quartzite_core.util.iterables import group_by
 
 _OF_A_FIRING = (*TRIGGER, "entry_id", "state", "fired_time", "progress", "progress_message")
@@ -29,8 +29,8 @@ class Unfinished(NamedTuple):
     def kept_run(self) -> str | None:
         """The id of the job's firing, if it was kept and the trigger is a newcomer's."""
         ids = [each.entry_id for each in self.firings]
-        is_kept = not self.is_due_again and all(kept_trigger(self.trigger, id_) for id_ in ids)
-        return min(ids) if is_kept else None
+        kept = not self.is_due_again and all(is_kept(self.trigger, id_) for id_ in ids)
+        return min(ids) if kept else None
 
 
 _Rows = tuple[Mapping[Key, AnyRow], Mapping[Key, list[AnyRow]]]

@@ -27,7 +27,13 @@ from quartzite.store.queue.key_order import with_firings
 from quartzite.store.queue.lanes import priority_of
 from quartzite.store.queue.outcomes import CANCELLED, Ended
 from quartzite.store.queue.repeats import options_note
-from quartzite.store.queue.reruns import Reruns, data_of_run, kept_trigger, note_displaced
+from quartzite.store.queue.reruns import (
+    Reruns,
+    data_of_run,
+    is_kept,
+    note_displaced,
+    trigger_of_run,
+)
 from quartzite.store.queue.settlement import Settlement
 from quartzite_core.dialect.runtime import RowLock
 
@@ -106,7 +112,7 @@ def _recover(
     logger.error("A run of %s was cut off. %s", job_of(fired), why)
     run, failed = cut_off_row(tx, fired, data, why), None
     if fired.requests_recovery or replaced or trigger.trigger_state == codes.COMPLETE:
-        own = kept_trigger(trigger, fired.entry_id) or trigger
+        own = trigger_of_run(trigger, fired.entry_id)
         failed = FailedRun(own, fired, data, run["error_message"], lost=True)
     _end(settlement, trigger, fired, Ended("failed", Ending.FAILURE, run["error_message"]), failed)
     return run
@@ -120,7 +126,7 @@ def _end(
     failed: FailedRun | None = None,
 ) -> None:
     data, replaced = data_of_run(trigger, fired.entry_id)
-    kept = kept_trigger(trigger, fired.entry_id)
+    kept = is_kept(trigger, fired.entry_id)
     own = settlement.of_kept(fired) if kept else settlement
     ending = None if replaced and not kept else Ending(ended.ending)
     if failed is not None:
@@ -157,7 +163,7 @@ def _note_options(
         with suppress(*UNREADABLE):  # A damaged row must not stop a recovery.
             (queue, *_, node), data = defaults.placement, {}
             if trigger is not None and row.state == codes.EXECUTING:
-                own = kept_trigger(trigger, row.entry_id) or trigger
+                own = trigger_of_run(trigger, row.entry_id)
                 queue, node = own.py_queue, node_option(own)
                 data = job_data.decode_data(data_of_run(trigger, row.entry_id)[0])
             placement = queue, priority_of(row), execution_group_of(tx, row), node

@@ -44,19 +44,28 @@ def data_of_run(trigger: AnyRow, firing_id: str) -> tuple[bytes | None, bool]:
     return trigger.job_data, False
 
 
-def kept_columns(trigger: AnyRow) -> dict[str, Any]:
-    """What a running job needs in order to go on, once its trigger's row is a newcomer's."""
+def columns_of_run(trigger: AnyRow) -> dict[str, Any]:
+    """What a running job needs in order to run again, once its trigger's row is a newcomer's."""
     attempt = trigger.retry_attempt if trigger.trigger_state == codes.COMPLETE else 0
     return copied_columns(trigger) | {"end_time": trigger.end_time, "retry_attempt": attempt}
 
 
-def kept_trigger(trigger: AnyRow, firing_id: str) -> AnyRow | None:
-    """The trigger with a firing's own options, if it was replaced but that job is to go on."""
+def _marks_of_replaced(trigger: AnyRow, firing_id: str) -> dict[str, Any]:
     if not job_data.has_mark(trigger.job_data, job_data.SUPERSEDED):
-        return None
+        return {}
     data, replaced = data_of_run(trigger, firing_id)
-    kept = job_data.data_or_nothing(job_data.data_or_nothing(data).get(job_data.KEPT))
-    return as_row(values_of(trigger) | kept) if replaced and kept else None
+    return job_data.data_or_nothing(data) if replaced else {}
+
+
+def trigger_of_run(trigger: AnyRow, firing_id: str) -> AnyRow:
+    """The trigger with a firing's own options, even if it has been replaced."""
+    columns = _marks_of_replaced(trigger, firing_id).get(job_data.COLUMNS)
+    return as_row(values_of(trigger) | job_data.data_or_nothing(columns)) if columns else trigger
+
+
+def is_kept(trigger: AnyRow, firing_id: str) -> bool:
+    """The trigger is a newcomer's, but the firing's job is to go on beside that."""
+    return job_data.KEPT in _marks_of_replaced(trigger, firing_id)
 
 
 def leave_waiting_for(tx: Transaction, key: Key, firing_id: str) -> None:
@@ -121,8 +130,7 @@ class Reruns:
     def add(self, trigger: AnyRow, fired: AnyRow, marks: Mapping[str, Any] | None = None) -> None:
         tx, key = self._tx, key_of(trigger)
         data, replaced = data_of_run(trigger, fired.entry_id)
-        kept = kept_trigger(trigger, fired.entry_id)
-        own = kept or trigger
+        own, kept = trigger_of_run(trigger, fired.entry_id), is_kept(trigger, fired.entry_id)
         spent = trigger.trigger_state == codes.COMPLETE and not replaced
         in_place = spent and key in self._one_offs
         attempt = (own.retry_attempt or 0) if spent or kept else 0
@@ -151,8 +159,9 @@ class Reruns:
 
         A kept job gets one of its own, as that would be at the end of its run.
         """
-        if (own := kept_trigger(trigger, fired.entry_id)) is None:
+        if not is_kept(trigger, fired.entry_id):
             return trigger
+        own = trigger_of_run(trigger, fired.entry_id)
         key = stand_in_after(key_of(trigger), fired.entry_id)
         data = job_data.data_or_nothing(data_of_run(trigger, fired.entry_id)[0])
         columns = {
@@ -178,7 +187,7 @@ class Reruns:
             # It could not have fired before an earlier recovery had ended, so that is dropped.
             stored = job_data.without_mark(trigger.job_data, job_data.FOLLOWS)
             self._changes.set(key, job_data=following(stored, [new]))
-        if kept := {} if own is trigger else {key: fired.entry_id}:
+        if kept := {key: fired.entry_id} if is_kept(trigger, fired.entry_id) else {}:
             # Only the holder's mark tells of what has come to wait since the job was kept.
             columns["job_data"] = job_data.with_mark_of(
                 columns["job_data"], job_data.AWAITED, trigger.job_data
@@ -212,7 +221,7 @@ class Reruns:
 
 def _carried(data: Mapping[str, Any], *, in_place: bool, replaced: bool) -> dict[str, Any]:
     """A run's data, without the marks that do not hold for the trigger that runs it again."""
-    dropped = {job_data.RETRIED, job_data.KEPT}
+    dropped = {job_data.RETRIED, job_data.COLUMNS, job_data.KEPT}
     if not in_place:
         dropped |= {job_data.DECLARED, job_data.SUPERSEDED, job_data.FOLLOWS}
     if replaced:

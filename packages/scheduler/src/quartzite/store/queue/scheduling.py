@@ -47,8 +47,8 @@ from quartzite.store.queue.pauses import (
     is_paused,
 )
 from quartzite.store.queue.reruns import (
+    columns_of_run,
     data_of_run,
-    kept_columns,
     leave_waiting_for,
     one_offs_among,
 )
@@ -269,9 +269,10 @@ def overwrite(
         # A fired row holds no data, so a run that is cut off is recovered from its trigger's.
         ids = [each.entry_id for each in running]
         # A repeating schedule that is saved again has its own retries, and needs no stand-in.
-        is_kept = keeps_runs and (timeline is None or one_offs_among(tx, [old]))
-        kept = kept_columns(old) if is_kept else None
-        row["job_data"] = job_data.superseding(old.job_data, row["job_data"], ids, kept)
+        kept = keeps_runs and (timeline is None or bool(one_offs_among(tx, [old])))
+        row["job_data"] = job_data.superseding(
+            old.job_data, row["job_data"], ids, columns_of_run(old), kept=kept
+        )
         row["job_data"] = job_data.with_mark_of(row["job_data"], job_data.AWAITED, old.job_data)
         if kept and job_data.AWAITED in marks and (own := _own_firings(old, running)):
             leave_waiting_for(tx, key_of(old), min(own))
