@@ -218,3 +218,18 @@ def test_an_engine_that_streams_results_sees_no_false_drift(server, notes):
         engine = database.engine.execution_options(stream_results=True)
         core.apply(engine, notes.metadata)
         assert not core.plan(engine, notes.metadata).findings
+
+
+@pytest.mark.parametrize("option", [{"stream_results": True}, {"yield_per": 2}])
+def test_an_engine_that_streams_results_enqueues_and_keeps_streaming(postgres_cluster, option):
+    engine = postgres_cluster.database.engine.execution_options(**option)
+    scheduler = postgres_cluster.node(SqlStore(engine))
+    job = scheduler.job(lambda: None, name="job")
+    with engine.begin() as connection:
+        for _ in connection.exec_driver_sql("SELECT generate_series(1, 3)"):
+            job.using(connection=connection).enqueue()
+        assert connection.get_execution_options() == option
+    with scheduler.transaction() as connection:
+        job.using(connection=connection).enqueue_many([{}])
+    assert scheduler.triggers.pause(job.enqueue()) == 1
+    assert len(postgres_cluster.rows("triggers")) == 5

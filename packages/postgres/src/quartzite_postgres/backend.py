@@ -157,7 +157,8 @@ class PostgresBackend(Backend):
             begin, path = "BEGIN ISOLATION LEVEL READ COMMITTED", _listeners_path(connection)
             with autocommit(connection), atomically(connection, begin, "COMMIT", "ROLLBACK"):
                 if path is not None:
-                    connection.execute(sa.select(sa.func.set_config("search_path", path, True)))
+                    literal = renderer.literal(path)
+                    execute(connection, f"SELECT set_config('search_path', {literal}, true)")
                 execute(connection, "SET LOCAL idle_in_transaction_session_timeout = 0")
                 self.lift_time_limits(connection)
                 self._run_with_lock_timeout(connection, change, step, options)

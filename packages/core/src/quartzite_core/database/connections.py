@@ -32,7 +32,8 @@ Bind = sa.Engine | sa.Connection
 Database = str | sa.URL | Bind
 
 #: An engine may ask for server-side cursors, which may run nothing but a query.
-_AS_WRITTEN = {"no_parameters": True, "stream_results": False, "yield_per": None}
+BUFFERED: dict[str, Any] = {"stream_results": False, "yield_per": None}
+_AS_WRITTEN = {"no_parameters": True, **BUFFERED}
 #: An engine's copies with other execution options share its dialect.
 _with_separate_connections: weakref.WeakSet[sa.Dialect] = weakref.WeakSet()
 

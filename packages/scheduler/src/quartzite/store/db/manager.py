@@ -25,7 +25,7 @@ from quartzite.store.db.driver_errors import scrub
 from quartzite.store.db.store import Store
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.db.turns import Turns
-from quartzite_core.database.connections import has_set_up_listener, set_up_listeners
+from quartzite_core.database.connections import BUFFERED, has_set_up_listener, set_up_listeners
 from quartzite_core.database.engines import describe_error
 from quartzite_core.dialect.runtime import ErrorKind, TransactionOptions
 from quartzite_core.errors import ConfigurationError
@@ -39,6 +39,8 @@ _RETRIES = {ErrorKind.ABORTED: len(_PAUSES_BEFORE_RETRIES), ErrorKind.READ_ONLY:
 _WATCHDOG_MARGIN = 1.0
 _BRIEF_TIMEOUT = 2.0
 _AT_ONCE = nullcontext()
+#: A tenant's schema map is for the application's tables. Ours are where the store says.
+_PLAIN_OPTIONS = {**BUFFERED, "schema_translate_map": None}
 
 
 @dataclass
@@ -142,7 +144,7 @@ class TransactionManager:
             )
         own = self
         if connection is not None:
-            with _untranslated(connection), self._passing_errors_on(connection):
+            with _plain_options(connection), self._passing_errors_on(connection):
                 # The work joins whatever the driver has open, so the checks must not end that.
                 was_idle = not connection.in_transaction()
                 if was_idle and self.store.runtime.may_have_begun(connection):
@@ -413,17 +415,18 @@ class TransactionManager:
 
 
 @contextmanager
-def _untranslated(connection: Connection) -> Iterator[None]:
-    """A tenant's schema map is for the application's tables. Ours are where the store says."""
-    theirs = connection.get_execution_options().get("schema_translate_map")
+def _plain_options(connection: Connection) -> Iterator[None]:
+    """Suspend those of a caller's execution options that are meant for its own statements."""
+    options = connection.get_execution_options()
+    theirs = {name: options[name] for name in _PLAIN_OPTIONS if options.get(name)}
     if not theirs:
         yield
         return
-    connection.execution_options(schema_translate_map=None)
+    connection.execution_options(**{name: _PLAIN_OPTIONS[name] for name in theirs})
     try:
         yield
     finally:
-        connection.execution_options(schema_translate_map=theirs)
+        connection.execution_options(**theirs)
 
 
 _ERROR_MESSAGES = {

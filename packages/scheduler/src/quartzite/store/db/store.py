@@ -21,6 +21,7 @@ from quartzite.store.db.pools import pools_of, shared_engine
 from quartzite.store.db.write_lock import WriteLock
 from quartzite_core import ConfigurationError, Plan, TextLimit
 from quartzite_core.database.connections import (
+    BUFFERED,
     borrow_connection,
     expire_connections,
     has_set_up_listener,
@@ -75,8 +76,9 @@ class Store(Installation):
         """What `built_once` keeps."""
         self._compiled = statement_cache(_CACHED_STATEMENTS)
         shares = self.runtime.embedded or not self._owns_engine
-        self.working_engine = self.engine if shares else self.engine_on(self.pools.named("work"))
-        """For the scheduler's operations. An application's engine is used as it is."""
+        self._buffered = self.engine.execution_options(**BUFFERED)
+        self.working_engine = self._buffered if shares else self.engine_on(self.pools.named("work"))
+        """For the scheduler's operations. An application's engine keeps its pool and listeners."""
         self.connection_cache = None if shares else self.pools.cache("work")
         self._checked_limits: dict[str, dict[str, TextLimit]] = {}
         self._limits_made_from: object = None
@@ -127,7 +129,7 @@ class Store(Installation):
     def engine_on(self, pool: Pool) -> Engine:
         """An engine with this store's options, on one of our own pools."""
         # These engines come and go, and each would compile its statements again.
-        options = {"compiled_cache": self._compiled, **self.engine.get_execution_options()}
+        options = {"compiled_cache": self._compiled, **self._buffered.get_execution_options()}
         options.pop("isolation_level", None)  # Each checkout would undo our sessions' own.
         return self.pools.engine_on(pool, options)
 
@@ -138,13 +140,13 @@ class Store(Installation):
 
     def live_connection(self) -> Connection:
         """A connection that has just answered a ping, since we cannot retry a caller's work."""
-        connection = self.engine.connect()
+        connection = self._buffered.connect()
         try:
             connection.execute(select(1))
             connection.commit()  # A rollback would undo what the engine's listeners have set.
         except DBAPIError:
             connection.close()  # It died in the pool, which has now dropped its idle ones too.
-            connection = self.engine.connect()
+            connection = self._buffered.connect()
             connection.commit()
         return connection
 
