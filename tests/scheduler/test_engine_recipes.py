@@ -103,20 +103,34 @@ def test_a_node_that_would_look_in_another_schema_is_refused(engine):
 
 
 @pytest.mark.parametrize("server", ["postgres", "mariadb"], indirect=True)
-def test_a_first_enqueue_stores_its_job_in_the_schema_that_a_listener_selects(cluster):
+def test_work_beside_a_callers_transaction_keeps_to_the_schema_that_it_has_selected(cluster):
     database = cluster.database
     app = f"{database.engine.url.database}_app"
     select = "SET LOCAL search_path =" if database.dialect == "postgres" else "USE"
     engine = sa.create_engine(database.url, poolclass=sa.NullPool).execution_options()
-    sa.event.listen(engine, "begin", lambda on: on.exec_driver_sql(f"{select} {app}"))
     database.execute(f"CREATE SCHEMA {app}")
     try:
-        scheduler = cluster.node(use_managed_schema(SqlStore(engine)))
+        other = use_managed_schema(SqlStore(engine, schema=app))
+        other.ensure_schema()
+        scheduler = cluster.node(SqlStore(engine))
         job = scheduler.job(lambda: None, name="job")
         with engine.begin() as connection:
+            connection.exec_driver_sql(f"{select} {app}")
             job.using(connection=connection).enqueue()
         assert database.rows(f"SELECT job_name FROM {app}.QRTZ_JOB_DETAILS") == [("job",)]
         assert cluster.rows("job_details") == []
+
+        sa.event.listen(engine, "begin", lambda on: on.exec_driver_sql(f"{select} {app}"))
+        with engine.begin() as connection:
+            scheduler.job(lambda: None, name="later").using(connection=connection).enqueue()
+        assert cluster.rows("job_details") == []
+
+        with database.engine.connect() as connection:
+            connection.exec_driver_sql(f"{select} {app}")
+            connection.execute(scheduler.store.tables.triggers.select())  # It takes a snapshot.
+            unseen = cluster.node(other).job(lambda: None, name="job").enqueue()
+            assert scheduler.triggers.pause(unseen, connection=connection) == 1
+            connection.invalidate()
     finally:
         database.execute(f"DROP SCHEMA {app}" + " CASCADE" * (database.dialect == "postgres"))
 

@@ -80,6 +80,10 @@ class OracleRuntime(Runtime):
         query = "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') FROM dual"
         return str(execute(connection, query).scalar_one())
 
+    def schema_of(self, connection: sa.Connection, table: sa.Table) -> str | None:
+        query = "SELECT SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') FROM dual"
+        return str(execute(connection, query).scalar_one())
+
     def may_have_begun(self, connection: sa.Connection) -> bool:
         return self.join_transaction(connection)  # Not every version of the driver tells.
 

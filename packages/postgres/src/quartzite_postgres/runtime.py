@@ -65,6 +65,10 @@ _RESET_IDLE = "".join(
         "tcp_keepalives_count",
     )
 )
+_SCHEMA_OF = text(
+    "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+    "WHERE c.oid = to_regclass(quote_ident(:name))"
+)
 _NOTIFY = text("SELECT pg_notify(:channel, :payload)")
 
 
@@ -264,6 +268,10 @@ class PostgresRuntime(Runtime):
 
     def database_identity(self, connection: Connection) -> str | None:
         return str(connection.exec_driver_sql("SELECT current_database()").scalar_one())
+
+    def schema_of(self, connection: Connection, table: Table) -> str | None:
+        schema: str | None = connection.scalar(_SCHEMA_OF, {"name": table.name})
+        return schema
 
     def abort(self, driver_connection: Any) -> None:
         if not driver_connection.closed:

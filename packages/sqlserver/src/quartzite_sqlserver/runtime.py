@@ -141,6 +141,9 @@ class SqlServerRuntime(Runtime):
     def database_identity(self, connection: sa.Connection) -> str | None:
         return str(run_batch(connection, "SELECT DB_NAME()")[0][0])
 
+    def schema_of(self, connection: sa.Connection, table: sa.Table) -> str | None:
+        return ".".join(map(str, run_batch(connection, "SELECT DB_NAME(), SCHEMA_NAME()")[0]))
+
     def abort(self, driver_connection: Any) -> None:
         if (cursor := self._cursors.get(id(driver_connection))) is not None:
             cancel_in_background(cursor)

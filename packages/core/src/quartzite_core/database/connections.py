@@ -22,7 +22,6 @@ from quartzite_core._compat import has_set_up_listener as has_set_up_listener
 from quartzite_core._compat import is_borrowed as is_borrowed
 from quartzite_core._compat import is_due_for_recycling as is_due_for_recycling
 from quartzite_core._compat import resize_pool as resize_pool
-from quartzite_core._compat import set_up_listeners as set_up_listeners
 from quartzite_core._compat import statement_cache as statement_cache
 from quartzite_core.database.engines import describe_error, display_url, open_engine
 from quartzite_core.dialect.registry import dialect_of

@@ -150,6 +150,10 @@ class Runtime(ABC):
         """Identify the database, so that a caller's connection to another one can be refused."""
         return None
 
+    def schema_of(self, connection: Connection, table: Table) -> str | None:
+        """Name the schema in which this connection now finds a table that names none."""
+        return self.database_identity(connection)
+
     @abstractmethod
     def abort(self, driver_connection: Any) -> None:
         """Make the running statement fail. Another thread calls this, and it must not block."""

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from itertools import product
 from typing import NoReturn, TypeVar
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError, StatementError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -25,7 +25,7 @@ from quartzite.store.db.driver_errors import scrub
 from quartzite.store.db.store import Store
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.db.turns import Turns
-from quartzite_core.database.connections import BUFFERED, has_set_up_listener, set_up_listeners
+from quartzite_core.database.connections import BUFFERED, has_set_up_listener
 from quartzite_core.database.engines import describe_error
 from quartzite_core.dialect.runtime import ErrorKind, TransactionOptions
 from quartzite_core.errors import ConfigurationError
@@ -234,28 +234,33 @@ class TransactionManager:
             self.store.pools.empty_caches()
         return failure
 
-    def _aside(self, work: Work[Returned], *, write: bool) -> Returned:
+    def _aside(self, beside: Connection, work: Work[Returned], *, write: bool) -> Returned:
         """The caller's transaction may hold what a write needs, so that does not wait for long.
 
         Whoever asks for a write must be able to go on after a `StoreError`.
         """
         store = self.store
-        listeners = set_up_listeners(self.engine) if store.schema is None else []
-        if write and listeners:
-            # They may select the schema, but may also need the caller's connection or its locks.
-            raise StoreError("An engine with a set-up listener allows no write beside its own.")
+        find_schema = partial(store.runtime.schema_of, table=store.tables.triggers)
+        # The caller or a listener may have moved the connection to another schema's tables.
+        theirs = None if store.schema else find_schema(beside)
+
+        def checked(tx: Transaction) -> Returned:
+            if write and not store.schema and find_schema(tx.connection) != theirs:
+                raise StoreError("The transaction uses other tables than a new connection does.")
+            return work(tx)
+
         # Writes are too rare to keep a connection for. Closing a pool that other threads use would
         # leave theirs open, so each write has its own.
         engine = store.engine_on(store.pools.new() if write else store.side_engine.pool)
-        for name, listener in listeners:
-            event.listen(engine, name, listener)
+        if theirs and not write:  # Some writes are SQL text, which no map would move.
+            engine.update_execution_options(schema_translate_map={None: theirs})
         timeout = self.brief.timeout if write else self.timeout
         try:
             own = replace(
                 self, engine=engine, timeout=timeout, turns=None, connection_cache=None, node=None
             )
             options = TransactionOptions(write, timeout or None, self.timeout or None)
-            return own._attempts(work, options)
+            return own._attempts(checked, options)
         finally:
             if write:
                 store.pools.release(engine.pool)
@@ -399,7 +404,7 @@ class TransactionManager:
         tx = Transaction(self.store, connection, self.settings, self.clock.ticks())
         tx.watchdog, tx.joined, tx.single_statement = watchdog, joined, single_statement
         if not self.store.runtime.embedded:
-            tx.aside = self._aside
+            tx.aside = partial(self._aside, connection)
         if self.clock.skew() != 0:
             # The machine may also have been suspended, which the monotonic clock does not count.
             self.clock.compare(tx.server_time())
