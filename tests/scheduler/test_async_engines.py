@@ -121,7 +121,12 @@ def test_a_listener_that_sets_connections_up_is_refused(name):
     @event.listens_for(engine.sync_engine, name)
     def set_role(*_): ...
 
-    with pytest.raises(ConfigurationError, match=r"the listener set_role.*engine\.url"):
+    with pytest.raises(ConfigurationError, match=rf"{name} listener set_role.*engine\.url"):
+        SqlStore(engine)
+
+    event.remove(engine.sync_engine, name, set_role)
+    event.listen(engine.sync_engine, name, set_role, named=True)
+    with pytest.raises(ConfigurationError, match=f"the {name} listener"):
         SqlStore(engine)
 
 

@@ -56,8 +56,9 @@ def test_a_listener_may_run_sql_on_each_new_connection_object(cluster):
 @pytest.mark.parametrize("server", ["sqlite", "postgres", "mariadb"], indirect=True)
 def test_an_autocommitting_caller_may_have_the_pools_last_connection(cluster):
     engine = sa.create_engine(cluster.database.url, pool_size=1, max_overflow=0, pool_timeout=0)
+    engine.update_execution_options(isolation_level="AUTOCOMMIT")
     job = cluster.node(SqlStore(engine)).job(lambda: None, name="job")
-    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+    with engine.connect() as connection:
         job.using(connection=connection).enqueue()
         job.using(connection=connection).enqueue_many([{}] * 2)
         assert len(cluster.rows("triggers")) == 3

@@ -125,35 +125,27 @@ def test_a_compiles_hook_is_found_and_so_is_where_it_applies():
 
 def test_an_engines_own_ways_to_connect_are_found():
     engine = sa.create_engine("sqlite://", connect_args={"timeout": 7})
-    events = ("do_connect", "first_connect", "connect")
-    listeners = [sa.event.listens_for(engine, name)(lambda *arguments: None) for name in events]
 
     assert _compat.connect_arguments(engine)["timeout"] == 7
     assert _compat.connect_arguments(sa.create_engine("sqlite://", creator=object)) is None
-    assert set(listeners) <= set(_compat.connect_listeners(engine))
 
 
-def test_listeners_that_reset_or_set_up_connections_are_found():
-    for name in ("reset", "begin", "engine_connect"):
-        engine = sa.create_engine("sqlite://")
-        sa.event.listen(engine, name, lambda *arguments: None)
-
-        assert _compat.has_reset_listener(engine.pool.recreate()) == (name == "reset")
-        assert _compat.has_set_up_listener(engine) == (name != "reset")
-        found = _compat.set_up_listeners(engine.execution_options(isolation_level="AUTOCOMMIT"))
-        assert [event for event, _ in found] == [name] * (name != "reset")
-
-
-def test_a_wrapped_listener_is_found_unless_it_is_for_every_engine():
+def test_an_applications_listeners_are_found_even_if_wrapped():
     def listener(**_): ...
 
-    engine = sa.create_engine("sqlite://")
-    sa.event.listen(engine, "begin", listener, named=True)
-    sa.event.listen(sa.Engine, "engine_connect", listener, named=True)
-    try:
-        assert [event for event, _ in _compat.set_up_listeners(engine)] == ["begin"]
-    finally:
-        sa.event.remove(sa.Engine, "engine_connect", listener)
+    events = ["do_connect", "first_connect", "connect", "reset", "engine_connect", "begin"]
+    engine = sa.create_engine("sqlite://", isolation_level="SERIALIZABLE")
+    copy = engine.execution_options(isolation_level="AUTOCOMMIT")
+    for name in events:
+        sa.event.listen(sa.Engine, name, listener, named=True)
+        try:
+            assert [event for event, _ in _compat.listeners(copy, name)] == [name]
+            assert not _compat.listeners(copy, name, for_every_engine=False)
+        finally:
+            sa.event.remove(sa.Engine, name, listener)
+        sa.event.listen(engine, name, listener, named=True)
+    found = _compat.listeners(copy, *events, for_every_engine=False)
+    assert [event for event, _ in found] == events
 
 
 def test_a_creator_is_called_with_or_without_a_record():

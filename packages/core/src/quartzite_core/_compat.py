@@ -22,6 +22,9 @@ from sqlalchemy.util import await_only as await_only
 from sqlalchemy.util import greenlet_spawn as greenlet_spawn
 from sqlalchemy.util import to_list as to_list
 
+#: Those in sqlalchemy.event are wrappers of the application's, as for `named=True`.
+_OWN_LISTENERS = ("sqlalchemy.engine.", "sqlalchemy.util.", "sqlalchemy.dialects.")
+
 
 def expire_connections(engine: sa.Engine) -> None:
     """Have the pool replace each of its present connections at that one's next checkout.
@@ -96,35 +99,22 @@ def shared_connection(pool: sa.Pool) -> Any:
     return record and record.driver_connection
 
 
-def has_reset_listener(pool: sa.Pool) -> bool:
-    """Whether the application resets each returned connection in a way of its own."""
-    return bool(pool.dispatch.reset)
+def listeners(
+    engine: sa.Engine, *events: str, for_every_engine: bool = True
+) -> list[tuple[str, Callable[..., object]]]:
+    """Return the application's listeners of an engine, its pool or its dialect, with their events.
 
-
-def has_set_up_listener(engine: sa.Engine) -> bool:
-    """Whether a listener may set up this engine's connections, but not another's on its pool."""
-    return bool(engine.dispatch.engine_connect or engine.dispatch.begin)
-
-
-def set_up_listeners(engine: sa.Engine) -> list[tuple[str, Callable[..., object]]]:
-    """Return those listeners with their events, except any that run for every engine.
-
-    SQLAlchemy's own, which apply execution options such as the isolation level, are left out too.
+    SQLAlchemy's own, which prepare the driver or apply the isolation level, are left out.
     """
+    targets = ((engine, sa.Engine), (engine.pool, sa.Pool), (engine.dialect, sa.Dialect))
     return [
         (name, listener)
-        for name in ("engine_connect", "begin")
-        for listener in getattr(engine.dispatch, name)
-        if listener not in getattr(sa.Engine.dispatch, name)._clslevel.get(sa.Engine, ())
-        and not str(getattr(listener, "__module__", "")).startswith("sqlalchemy.engine.")
+        for name in events
+        for target, kind in targets
+        for listener in getattr(target.dispatch, name, ())
+        if not str(getattr(listener, "__module__", "")).startswith(_OWN_LISTENERS)
+        and (for_every_engine or listener not in getattr(kind.dispatch, name)._clslevel.get(kind, ()))
     ]
-
-
-def connect_listeners(engine: sa.Engine) -> list[object]:
-    """Return what runs when this engine connects, but not what runs for every engine."""
-    pool = engine.pool.dispatch
-    events = (engine.dialect.dispatch.do_connect, pool.first_connect, pool.connect)
-    return [listener for event in events for listener in event.listeners]
 
 
 def sequences_of(metadata: sa.MetaData) -> Iterable[sa.Sequence]:

@@ -48,11 +48,16 @@ def read_settings(engine: sa.Engine, schema: str | None) -> tuple[sa.URL, dict[s
     given = _compat.connect_arguments(engine)
     if given is None:
         raise _cannot_follow("its own creator")
-    for listener in _compat.connect_listeners(engine):
-        if not _module_of(listener).startswith(("sqlalchemy.", _TELEMETRY)):
-            raise _cannot_follow(f"the listener {_name_of(listener)}")
-    if schema is None and not backend.has_single_writer:
-        _refuse_set_up_listeners(engine)
+    if lost := _lost_listener(engine, "do_connect", "first_connect", "connect"):
+        raise _cannot_follow(f"the {lost}")
+    may_move = schema is None and not backend.has_single_writer
+    if may_move and (lost := _lost_listener(engine, "engine_connect", "begin")):
+        # The application would enqueue in the schema that it selects, and nodes look in another.
+        raise ConfigurationError(
+            f"The async engine's {lost} may select a schema, but Quartzite's synchronous "
+            "connections do not run it. Pass schema= to SqlStore; or engine.url in place of the "
+            "engine, if the default schema is right."
+        )
     url, from_url = engine.url, engine.dialect.create_connect_args(engine.url)[1]
     arguments = {}
     for name, value in given.items():
@@ -70,23 +75,12 @@ def read_settings(engine: sa.Engine, schema: str | None) -> tuple[sa.URL, dict[s
     return backend.from_async(url, arguments)
 
 
-def _refuse_set_up_listeners(engine: sa.Engine) -> None:
-    """The application would enqueue in the schema that one selects, and nodes look in another."""
-    for event, listener in _compat.set_up_listeners(engine):
-        if not _module_of(listener).startswith(_TELEMETRY):
-            raise ConfigurationError(
-                f"The async engine's {event} listener {_name_of(listener)} may select a schema, "
-                "but Quartzite's synchronous connections do not run it. Pass schema= to SqlStore; "
-                "or engine.url in place of the engine, if the default schema is right."
-            )
-
-
-def _module_of(listener: object) -> str:
-    return str(getattr(listener, "__module__", ""))
-
-
-def _name_of(listener: object) -> str:
-    return getattr(listener, "__name__", type(listener).__name__)
+def _lost_listener(engine: sa.Engine, *events: str) -> str | None:
+    """Describe a listener that a synchronous engine would lack, if there is one."""
+    for event, listener in _compat.listeners(engine, *events, for_every_engine=False):
+        if not str(getattr(listener, "__module__", "")).startswith(_TELEMETRY):
+            return f"{event} listener {getattr(listener, '__name__', type(listener).__name__)}"
+    return None
 
 
 def _cannot_follow(what: str) -> ConfigurationError:

@@ -17,10 +17,9 @@ from quartzite_core._compat import call_creator, connect_arguments, shared_conne
 from quartzite_core._compat import closing_returns as closing_returns
 from quartzite_core._compat import expire_connections as expire_connections
 from quartzite_core._compat import greenlet_spawn as greenlet_spawn
-from quartzite_core._compat import has_reset_listener as has_reset_listener
-from quartzite_core._compat import has_set_up_listener as has_set_up_listener
 from quartzite_core._compat import is_borrowed as is_borrowed
 from quartzite_core._compat import is_due_for_recycling as is_due_for_recycling
+from quartzite_core._compat import listeners as listeners
 from quartzite_core._compat import resize_pool as resize_pool
 from quartzite_core._compat import statement_cache as statement_cache
 from quartzite_core.database.engines import describe_error, display_url, open_engine
@@ -67,6 +66,11 @@ def _adopt_transaction(connection: sa.Connection) -> None:
         backend.keep_set_up(connection)
         if not connection.in_transaction() and backend.in_transaction(connection):
             connection.begin()
+
+
+def has_set_up_listener(engine: sa.Engine) -> bool:
+    """Whether a listener may set up this engine's connections, but not another's on its pool."""
+    return bool(listeners(engine, "engine_connect", "begin"))
 
 
 def unreachable_error(engine: sa.Engine, error: BaseException) -> DatabaseUnreachableError:

@@ -20,8 +20,8 @@ from quartzite_core.database.async_engines import async_engine_of
 from quartzite_core.database.connections import (
     closing_returns,
     expire_connections,
-    has_reset_listener,
     is_borrowed,
+    listeners,
     resize_pool,
 )
 from quartzite_core.dialect.runtime import runtime_for
@@ -57,7 +57,7 @@ class Pools:
         pool, backend, runtime = self._engine.pool.recreate(), self._backend, self.runtime
         if size is not None:
             resize_pool(pool, size)
-        is_reset = has_reset_listener(pool)
+        is_reset = bool(listeners(self._engine, "reset"))
 
         @event.listens_for(pool, "connect")
         def set_up(connection: Any, record: ConnectionPoolEntry) -> None:
