@@ -8,7 +8,8 @@ import pytest
 from sqlalchemy import event, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
-from quartzite import ConfigurationError, DatabaseUnreachableError, SqlStore
+from quartzite import ConfigurationError, DatabaseUnreachableError, SqlStore, assert_no_drift
+from quartzite.tenants import assert_tenants
 
 ASYNCPG, PSYCOPG = "postgresql+asyncpg://app@db/app", "postgresql+psycopg://app@db/app"
 ASYNCMY, AIOSQLITE = "mysql+asyncmy://app@db/app", "sqlite+aiosqlite:///app.db"
@@ -171,3 +172,24 @@ def test_server_settings_and_a_demand_for_tls_reach_the_server(postgres_cluster)
         assert {name: connection.scalar(text(f"SHOW {name}")) for name in settings} == settings
     with store(ssl=True) as ours, pytest.raises(DatabaseUnreachableError, match=r"SSL|certificate"):
         ours.ensure_schema()
+
+
+@pytest.mark.parametrize("server", ["sqlite", "postgres"], indirect=True)
+def test_a_plain_call_copies_an_async_engine_and_refuses_its_connections(cluster):
+    engine = create_async_engine(cluster.database.async_url)
+    job = cluster.node().job(lambda: None, name="job")
+    assert_no_drift(engine.sync_engine)
+    assert engine.url.database in assert_tenants([engine])[0].name
+
+    async def main():
+        async with engine.connect() as connection, AsyncSession(engine) as session:
+            await connection.run_sync(assert_no_drift)
+            for given in (connection, connection.sync_connection):
+                with pytest.raises(ConfigurationError, match="run_sync"):
+                    assert_no_drift(given)
+            for given in (connection.sync_connection, session.sync_session):
+                with pytest.raises(ConfigurationError, match="Await aenqueue"):
+                    job.using(connection=given).enqueue()
+        await engine.dispose()
+
+    asyncio.run(main())

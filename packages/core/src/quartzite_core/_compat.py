@@ -21,6 +21,7 @@ from sqlalchemy.util import LRUCache
 from sqlalchemy.util import await_only as await_only
 from sqlalchemy.util import greenlet_spawn as greenlet_spawn
 from sqlalchemy.util import to_list as to_list
+from sqlalchemy.util.concurrency import in_greenlet as in_greenlet
 
 #: Those in sqlalchemy.event are wrappers of the application's, as for `named=True`.
 _OWN_LISTENERS = ("sqlalchemy.engine.", "sqlalchemy.util.", "sqlalchemy.dialects.")

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from quartzite_core.applying import ApplyResult, apply
 from quartzite_core.compare.plan import Plan
+from quartzite_core.database.async_engines import async_engine_of
 from quartzite_core.database.connections import Bind, open_bind
 from quartzite_core.database.engines import describe_error, display_url, parse_url
 from quartzite_core.errors import ConfigurationError, QuartziteError, SchemaDriftError
@@ -146,7 +147,8 @@ def describe_database(database: str | sa.URL | sa.Engine) -> str:
 
 
 def _url(database: str | sa.URL | sa.Engine) -> sa.URL:
-    return database.url if isinstance(database, sa.Engine) else parse_url(database)[0]
+    engine = async_engine_of(database) or database
+    return engine.url if isinstance(engine, sa.Engine) else parse_url(engine)[0]
 
 
 def _checked_targets(targets: Iterable[Target], workers: int) -> list[Target]:

@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from quartzite_core._compat import await_only as await_only
-from quartzite_core._compat import call_creator, connect_arguments, shared_connection
+from quartzite_core._compat import call_creator, connect_arguments, in_greenlet, shared_connection
 from quartzite_core._compat import closing_returns as closing_returns
 from quartzite_core._compat import expire_connections as expire_connections
 from quartzite_core._compat import greenlet_spawn as greenlet_spawn
@@ -38,13 +38,18 @@ _with_separate_connections: weakref.WeakSet[sa.Dialect] = weakref.WeakSet()
 
 @contextmanager
 def open_bind(database: Database) -> Iterator[Bind]:
-    """Yield the caller's engine or connection, or for a URL a temporary engine."""
-    if isinstance(database, Bind):
+    """Yield the caller's engine or connection, or a temporary engine for a URL or an async one."""
+    if isinstance(database, Bind) and not needs_event_loop(database):
         dialect_of(database).require_backend().patch_dialect(database.dialect)
         if isinstance(database, sa.Connection) and not database.invalidated:
             _adopt_transaction(database)
         yield database
         return
+    if isinstance(database, sa.Connection) or hasattr(database, "sync_connection"):
+        raise ConfigurationError(
+            "An async connection works only through run_sync. Write await "
+            "connection.run_sync(function, ...), or pass its engine."
+        )
     engine = open_engine(database)
     try:
         dialect = dialect_of(engine)
@@ -57,6 +62,11 @@ def open_bind(database: Database) -> Iterator[Bind]:
         yield engine
     finally:
         engine.dispose()
+
+
+def needs_event_loop(bind: Bind) -> bool:
+    """Whether its driver is async, and this call is outside `run_sync`, where it cannot wait."""
+    return bind.dialect.is_async and not in_greenlet()
 
 
 def _adopt_transaction(connection: sa.Connection) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import UnboundExecutionError
 
+from quartzite_core.database.connections import Bind, needs_event_loop
 from quartzite_core.errors import ConfigurationError
 
 if TYPE_CHECKING:  # The ORM is a sixth of the time to import us, so only its users import it.
@@ -53,8 +54,22 @@ async def run_for(caller: Caller | None, work: Callable[[SyncCaller | None], R])
 
 
 def connection_of(caller: Caller | None) -> Connection | None:
-    if caller is None or isinstance(caller, Connection):
-        return caller
+    if caller is None:
+        return None
+    connection = caller if isinstance(caller, Connection) else _connection_of_session(caller)
+    _require_usable(connection)
+    return connection
+
+
+def _require_usable(bind: Bind) -> None:
+    if needs_event_loop(bind):
+        raise ConfigurationError(
+            "connection= has an async driver, which a plain call cannot use. Await aenqueue, "
+            "aschedule or the like, and pass the AsyncConnection or AsyncSession itself."
+        )
+
+
+def _connection_of_session(caller: Caller) -> Connection:
     from sqlalchemy.orm import Session, scoped_session
 
     if not isinstance(caller, Session | scoped_session):
@@ -62,6 +77,8 @@ def connection_of(caller: Caller | None) -> Connection | None:
             f"connection= is a {type(caller).__name__}. Pass a SQLAlchemy Connection or Session; "
             "for their async kinds, await aenqueue, aschedule or the like instead."
         )
+    if caller.bind is not None:
+        _require_usable(caller.bind)  # Or the session would fail as it connects.
     try:
         return caller.connection()
     except UnboundExecutionError as error:
