@@ -4,14 +4,19 @@ A `Session` begins SQLAlchemy's transaction as it connects, so it cannot hide on
 calls run these same ones.
 """
 
+import asyncio
+import sys
 from contextlib import closing, suppress
 
 import pytest
 import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import create_async_engine
 
 import quartzite_core as core
 from quartzite import Every, Scheduler, SchemaDriftError, SqlStore, assert_no_drift
 from quartzite.schema import list_installs
+
+has_autocommit = pytest.mark.skipif(sys.version_info < (3, 12), reason="sqlite3 lacks autocommit")
 
 
 def on_driver(connection, sql):
@@ -93,8 +98,10 @@ def test_apply_commits_what_a_listener_has_begun_but_not_what_a_caller_has(datab
 
 
 @pytest.mark.parametrize("pool", [sa.StaticPool, sa.SingletonThreadPool])
-def test_an_engine_is_refused_while_its_one_connection_has_a_write_open(pool):
-    engine, metadata = sa.create_engine("sqlite://", poolclass=pool), table("notes")
+@pytest.mark.parametrize("mode", [{}, pytest.param({"autocommit": False}, marks=has_autocommit)])
+def test_an_engine_is_refused_while_its_one_connection_has_a_write_open(pool, mode):
+    engine = sa.create_engine("sqlite://", poolclass=pool, connect_args=mode)
+    metadata = table("notes")
     notes = metadata.tables["notes"]
     core.apply(engine, metadata)
     with engine.connect() as connection:
@@ -105,13 +112,67 @@ def test_an_engine_is_refused_while_its_one_connection_has_a_write_open(pool):
         assert connection.scalars(notes.select()).all() == [1]
         connection.rollback()
         assert connection.scalars(notes.select()).all() == []
+        if mode:
+            connection.rollback()  # In this mode a read has begun a transaction too.
         core.assert_no_drift(engine, metadata)
     engine.dispose()
 
 
-@pytest.mark.parametrize("sql", ["SELECT pg_advisory_xact_lock(7)", "SELECT 1 / 0", "BEGIN"])
-def test_a_transaction_that_has_written_nothing_stays_open_too(postgres_cluster, sql):
-    engine = postgres_cluster.database.engine
+@has_autocommit
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_driver_that_always_has_a_transaction_is_idle_until_it_is_used(sqlite, is_async):
+    def work(connection):
+        core.apply(connection, table("notes"))
+        assert not connection.in_transaction()
+        on_driver(connection, "INSERT INTO notes VALUES (1)")
+        core.assert_no_drift(connection, table("notes"))
+        assert sqlite.rows("SELECT id FROM notes") == []
+        connection.commit()
+
+    async def on_loop():
+        async with create_async_engine(sqlite.async_url, **options).connect() as connection:
+            await connection.run_sync(work)
+
+    options = {"connect_args": {"autocommit": False}, "poolclass": sa.NullPool}
+    if is_async:
+        asyncio.run(on_loop())
+    else:
+        engine = sa.create_engine(sqlite.url, **options)
+        sa.event.listen(engine, "connect", lambda new, _: new.execute("PRAGMA user_version"))
+        with engine.connect() as connection:
+            work(connection)
+    assert sqlite.rows("SELECT id FROM notes") == [(1,)]
+
+
+@has_autocommit
+@pytest.mark.parametrize("server", ["sqlite"], indirect=True)
+def test_an_async_driver_that_ignores_commit_loses_no_job(cluster):
+    options = {"connect_args": {"autocommit": True}, "poolclass": sa.NullPool}
+    job = cluster.node().job(lambda: None, name="job")
+
+    async def enqueue():
+        async with create_async_engine(cluster.database.async_url, **options).begin() as on:
+            await job.using(connection=on).aenqueue()
+
+    asyncio.run(enqueue())
+    assert len(cluster.rows("triggers")) == 1
+
+
+@pytest.mark.parametrize(
+    ("sql", "has_listener"),
+    [
+        ("SELECT pg_advisory_xact_lock(7)", True),
+        ("SELECT 1 / 0", True),
+        ("BEGIN", True),
+        ("DECLARE rows CURSOR FOR SELECT 1", True),
+        ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; TABLE qrtz_locks", True),
+        ("SET TRANSACTION READ ONLY", False),
+    ],
+)
+def test_a_transaction_that_has_written_nothing_stays_open_too(postgres_cluster, sql, has_listener):
+    engine = sa.create_engine(postgres_cluster.database.url, poolclass=sa.NullPool)
+    if has_listener:
+        sa.event.listen(engine, "connect", lambda *_: None)
     with engine.connect() as connection:
         if sql == "BEGIN":
             connection.execution_options(isolation_level="AUTOCOMMIT")

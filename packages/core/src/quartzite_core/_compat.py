@@ -87,8 +87,8 @@ def call_creator(engine: sa.Engine) -> Any:
     return engine.pool._invoke_creator(None)  # type: ignore[arg-type]
 
 
-def shared_connection(pool: sa.Pool) -> Any:
-    """Return the open driver connection that a pool lends to all of this thread's users, if any.
+def shared_connection(pool: sa.Pool) -> sa.pool.ConnectionPoolEntry | None:
+    """Return the open connection that a pool lends to all of this thread's users, if any.
 
     A checkout would not do, because the return that follows it rolls back.
     """
@@ -97,7 +97,7 @@ def shared_connection(pool: sa.Pool) -> Any:
         record = vars(pool).get("connection")
     elif isinstance(pool, sa.SingletonThreadPool) and hasattr(pool._conn, "current"):
         record = pool._conn.current()
-    return record and record.driver_connection
+    return record if record and record.driver_connection else None
 
 
 def listeners(
@@ -114,7 +114,9 @@ def listeners(
         for target, kind in targets
         for listener in getattr(target.dispatch, name, ())
         if not str(getattr(listener, "__module__", "")).startswith(_OWN_LISTENERS)
-        and (for_every_engine or listener not in getattr(kind.dispatch, name)._clslevel.get(kind, ()))
+        and (
+            for_every_engine or listener not in getattr(kind.dispatch, name)._clslevel.get(kind, ())
+        )
     ]
 
 

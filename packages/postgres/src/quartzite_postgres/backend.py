@@ -48,11 +48,14 @@ _ALTERATIONS = (
     c.ValidateCheck, c.AlterTable,
 )  # fmt: skip
 _UNSAFE_NEW_ENUM_VALUE = "55P04"
-#: The transaction has written nothing, and has only the locks that any read takes.
+#: The transaction has no writes, cursor or snapshot of a user's table, and only a reader's locks.
 _HOLDS_NOTHING = """
-SELECT txid_current_if_assigned() IS NULL AND NOT EXISTS (
-    SELECT FROM pg_locks WHERE pid = pg_backend_pid()
-        AND locktype <> 'virtualxid' AND mode <> 'AccessShareLock')
+SELECT txid_current_if_assigned() IS NULL
+    AND NOT EXISTS (SELECT FROM pg_cursors WHERE name <> '' AND NOT is_holdable)
+    AND NOT EXISTS (
+        SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND locktype <> 'virtualxid'
+            AND (mode <> 'AccessShareLock' OR relation >= 16384  -- The first that is no catalog.
+                AND current_setting('transaction_isolation') <> 'read committed'))
 """
 
 

@@ -9,7 +9,12 @@ from urllib.parse import quote, unquote, urlsplit
 
 import sqlalchemy as sa
 
-from quartzite_core.database.connections import borrow_connection, execute, rolled_back
+from quartzite_core.database.connections import (
+    borrow_connection,
+    execute,
+    rolled_back,
+    shared_connection,
+)
 from quartzite_core.database.url_options import check_flag, read_options
 from quartzite_core.dialect.backend import Backend, DdlErrorKind, Lock
 from quartzite_core.errors import ConfigurationError, DatabaseMissingError
@@ -19,6 +24,7 @@ from quartzite_core.options import ApplyOptions
 from quartzite_sqlite import catalog, expressions
 from quartzite_sqlite.lock import NoOpLock, file_lock
 from quartzite_sqlite.surveyor import SqliteSurveyor
+from quartzite_sqlite.transactions import autocommit_setting, has_begun
 
 BUSY_TIMEOUT_SECONDS = 30
 
@@ -96,12 +102,26 @@ class SqliteBackend(Backend):
                 'with "alembic upgrade head", "quartzite db apply" or use_managed_schema(store).'
             )
 
-    def in_transaction(self, connection: sa.Connection) -> bool:
-        # The driver begins a transaction only at the first write.
+    def check_idle(self, engine: sa.Engine) -> None:
+        if (shared := shared_connection(engine.pool)) and has_begun(engine, shared):
+            raise ConfigurationError(
+                "The engine's one connection has an open transaction, which this call would end. "
+                "Pass that Connection in place of the engine, or commit first."
+            )
+
+    def keep_set_up(self, connection: sa.Connection) -> None:
+        # In this mode a listener's mere read would pass for the caller's transaction.
         driver: Any = connection.connection.driver_connection
-        if getattr(driver, "autocommit", None) is False:  # Then even an idle connection has one.
-            return connection.in_transaction() and bool(driver.in_transaction)
-        return bool(driver.in_transaction)
+        always_has_one = autocommit_setting(connection.engine, driver) is False
+        if always_has_one and not connection.in_transaction() and driver.total_changes == 0:
+            connection.connection.commit()
+
+    def in_transaction(self, connection: sa.Connection) -> bool:
+        # By default, the driver begins a transaction only at the first write.
+        if connection.in_transaction():
+            driver: Any = connection.connection.driver_connection
+            return bool(driver.in_transaction)
+        return has_begun(connection.engine, connection.connection)
 
     def wait_for_writer(self, connection: sa.Connection) -> None:
         execute(connection, "BEGIN IMMEDIATE")

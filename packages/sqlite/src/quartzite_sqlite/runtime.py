@@ -21,6 +21,7 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.exc import DBAPIError
 
 from quartzite_core.dialect.runtime import ErrorKind, Runtime, TransactionOptions
+from quartzite_sqlite.transactions import autocommit_setting
 
 # Primary result codes: BUSY, LOCKED, NOMEM, INTERRUPT, IOERR, FULL, CANTOPEN, PROTOCOL.
 _UNAVAILABLE = frozenset({5, 6, 7, 9, 10, 13, 14, 15})
@@ -80,17 +81,13 @@ class SqliteRuntime(Runtime):
                     raw.execute("ROLLBACK")
                 raw.execute(f"PRAGMA busy_timeout = {previous_wait}")
 
-    def may_have_begun(self, connection: Connection) -> bool:
-        raw: Any = connection.connection.driver_connection
-        return bool(raw.in_transaction)
-
     def join_transaction(self, connection: Connection) -> bool:
         raw: Any = connection.connection.driver_connection
         if not connection.in_transaction():
             connection.begin()
         if raw.in_transaction:
             return True
-        if raw.isolation_level is None or getattr(raw, "autocommit", None) is True:
+        if raw.isolation_level is None or autocommit_setting(connection.engine, raw) is True:
             return False
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         return True

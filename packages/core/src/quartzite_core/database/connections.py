@@ -13,14 +13,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from quartzite_core._compat import await_only as await_only
-from quartzite_core._compat import call_creator, connect_arguments, in_greenlet, shared_connection
+from quartzite_core._compat import call_creator, in_greenlet
 from quartzite_core._compat import closing_returns as closing_returns
+from quartzite_core._compat import connect_arguments as connect_arguments
 from quartzite_core._compat import expire_connections as expire_connections
 from quartzite_core._compat import greenlet_spawn as greenlet_spawn
 from quartzite_core._compat import is_borrowed as is_borrowed
 from quartzite_core._compat import is_due_for_recycling as is_due_for_recycling
 from quartzite_core._compat import listeners as listeners
 from quartzite_core._compat import resize_pool as resize_pool
+from quartzite_core._compat import shared_connection as shared_connection
 from quartzite_core._compat import statement_cache as statement_cache
 from quartzite_core.database.engines import describe_error, display_url, open_engine
 from quartzite_core.dialect.registry import dialect_of
@@ -42,7 +44,7 @@ def open_bind(database: Database) -> Iterator[Bind]:
     if isinstance(database, Bind) and not needs_event_loop(database):
         dialect_of(database).require_backend().patch_dialect(database.dialect)
         if isinstance(database, sa.Connection) and not database.invalidated:
-            _adopt_transaction(database)
+            _adopt_transaction(database, keep_set_up=_pool_runs_sql(database.engine))
         yield database
         return
     if isinstance(database, sa.Connection) or hasattr(database, "sync_connection"):
@@ -69,11 +71,18 @@ def needs_event_loop(bind: Bind) -> bool:
     return bind.dialect.is_async and not in_greenlet()
 
 
-def _adopt_transaction(connection: sa.Connection) -> None:
+def _pool_runs_sql(engine: sa.Engine) -> bool:
+    """Whether the pool may lend a connection with a transaction that its borrower did not begin."""
+    events = ("do_connect", "first_connect", "connect", "checkout", "checkin", "reset")
+    return connect_arguments(engine) is None or bool(listeners(engine, *events))
+
+
+def _adopt_transaction(connection: sa.Connection, *, keep_set_up: bool = False) -> None:
     """Tell SQLAlchemy of a transaction that was begun on the driver, so that it is not lost."""
     backend = dialect_of(connection).require_backend()
     with _connecting(connection.engine):
-        backend.keep_set_up(connection)
+        if keep_set_up:
+            backend.keep_set_up(connection)
         if not connection.in_transaction() and backend.in_transaction(connection):
             connection.begin()
 
@@ -135,16 +144,6 @@ def _commit_set_up(connection: sa.Connection) -> None:
             connection.commit()
 
 
-def _require_idle(shared: Any) -> None:
-    """Refuse an in-memory database's one connection while the application has work open there."""
-    always_has_one = getattr(shared, "autocommit", None) is False
-    if getattr(shared, "in_transaction", False) and not always_has_one:
-        raise ConfigurationError(
-            "The engine's one connection has an open transaction, which this call would end. Pass "
-            "that Connection in place of the engine, or commit first."
-        )
-
-
 @contextmanager
 def unpooled_connection(engine: sa.Engine) -> Iterator[sa.Connection]:
     """Open a connection with the engine's settings but outside its pool, and close it on exit."""
@@ -173,13 +172,13 @@ def borrow_connection(bind: Bind) -> Iterator[sa.Connection]:
     if isinstance(bind, sa.Connection):
         yield bind
         return
-    pool = bind.pool
+    pool, backend = bind.pool, dialect_of(bind).require_backend()
     free = isinstance(pool, sa.QueuePool) and (pool.checkedin() > 0 or pool.checkedout() == 0)
-    if not free and not dialect_of(bind).require_backend().is_in_memory(bind):
+    if not free and not backend.is_in_memory(bind):
         with unpooled_connection(bind) as connection:
             yield connection
         return
-    _require_idle(shared_connection(pool))
+    backend.check_idle(bind)
     with _connecting(bind):
         connection = bind.connect()
     with connection:

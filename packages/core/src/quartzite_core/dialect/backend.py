@@ -98,13 +98,16 @@ class Backend(ABC):
     def check_exists(self, engine: sa.Engine) -> None:  # noqa: B027
         """Raise `DatabaseMissingError` if merely connecting would create the database."""
 
+    def check_idle(self, engine: sa.Engine) -> None:  # noqa: B027
+        """Refuse an in-memory engine while the application has work open on its one connection."""
+
     def prepare_own_connection(self, driver_connection: Any) -> None:  # noqa: B027
         """Configure a driver connection that we opened for our own use."""
 
     def keep_set_up(self, connection: sa.Connection) -> None:  # noqa: B027
-        """Commit the settings that a pool's listener has made, where a rollback would undo them.
+        """Commit the transaction that a pool's listener has left open, with its settings.
 
-        A transaction that has written or locked is left open instead.
+        One that shows signs of being the caller's, such as a write, is left open instead.
         """
 
     def in_transaction(self, connection: sa.Connection) -> bool:
