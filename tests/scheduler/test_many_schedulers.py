@@ -9,7 +9,7 @@ from queue import SimpleQueue
 import pytest
 import sqlalchemy as sa
 
-from quartzite import Scheduler, SqlStore, StoreError, use_managed_schema
+from quartzite import Scheduler, SchemaDriftError, SqlStore, StoreError, use_managed_schema
 from quartzite.process import threads
 from quartzite.runner.dispatcher import Dispatcher
 from quartzite.runner.loop import BackgroundLoop
@@ -304,3 +304,5 @@ def test_a_store_stays_with_its_sqlite_file_after_a_chdir(tmp_path, monkeypatch,
         monkeypatch.chdir(tmp_path)
         with store.engine.connect() as connection:
             assert store.runtime.database_identity(connection) == str(folder / "jobs.db")
+        with pytest.raises(SchemaDriftError, match="qrtz_triggers"):
+            store.ensure_schema()

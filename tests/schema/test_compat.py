@@ -127,6 +127,7 @@ def test_an_engines_own_ways_to_connect_are_found():
     engine = sa.create_engine("sqlite://", connect_args={"timeout": 7})
 
     assert _compat.connect_arguments(engine)["timeout"] == 7
+    assert _compat.connect_positionals(engine) == (":memory:",)
     assert _compat.connect_arguments(sa.create_engine("sqlite://", creator=object)) is None
 
 

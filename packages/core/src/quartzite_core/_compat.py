@@ -4,10 +4,9 @@ A new release may change these, so tests/schema/test_compat.py tests each one.
 """
 
 import copy
-import inspect
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -75,11 +74,21 @@ def resize_pool(pool: sa.Pool, size: int) -> None:
 
 def connect_arguments(engine: sa.Engine) -> Mapping[str, Any] | None:
     """Return the keywords that an engine gives its driver, or None if it has its own creator."""
-    creator = engine.pool._creator
+    return _creator_variables(engine).get("cparams")
+
+
+def connect_positionals(engine: sa.Engine) -> Sequence[Any]:
+    """Return the positional arguments likewise, or none if it has its own creator."""
+    variables = _creator_variables(engine)
+    return tuple(variables.get("cargs_tup", variables.get("cargs", ())))
+
+
+def _creator_variables(engine: sa.Engine) -> dict[str, Any]:
+    creator: Any = engine.pool._creator
     if getattr(creator, "__qualname__", "") != "create_engine.<locals>.connect":
-        return None
-    arguments: Mapping[str, Any] = inspect.getclosurevars(creator).nonlocals["cparams"]
-    return arguments
+        return {}
+    cells = zip(creator.__code__.co_freevars, creator.__closure__, strict=True)
+    return {name: cell.cell_contents for name, cell in cells}
 
 
 def call_creator(engine: sa.Engine) -> Any:
@@ -114,9 +123,7 @@ def listeners(
         for target, kind in targets
         for listener in getattr(target.dispatch, name, ())
         if not str(getattr(listener, "__module__", "")).startswith(_OWN_LISTENERS)
-        and (
-            for_every_engine or listener not in getattr(kind.dispatch, name)._clslevel.get(kind, ())
-        )
+        if for_every_engine or listener not in getattr(kind.dispatch, name)._clslevel.get(kind, ())
     ]
 
 

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from quartzite_core.database.connections import (
     borrow_connection,
+    connect_positionals,
     execute,
     rolled_back,
     shared_connection,
@@ -94,7 +95,8 @@ class SqliteBackend(Backend):
     def check_exists(self, engine: sa.Engine) -> None:
         if self.is_in_memory(engine):
             return
-        name = engine.url.database or ""
+        # The driver's path was made absolute with the engine, and a chdir may have followed.
+        name, *_ = connect_positionals(engine) or [engine.url.database or ""]
         path = Path(unquote(urlsplit(name).path) if name.startswith("file:") else name)
         if not path.exists():
             raise DatabaseMissingError(

@@ -16,6 +16,7 @@ from quartzite_core._compat import await_only as await_only
 from quartzite_core._compat import call_creator, in_greenlet
 from quartzite_core._compat import closing_returns as closing_returns
 from quartzite_core._compat import connect_arguments as connect_arguments
+from quartzite_core._compat import connect_positionals as connect_positionals
 from quartzite_core._compat import expire_connections as expire_connections
 from quartzite_core._compat import greenlet_spawn as greenlet_spawn
 from quartzite_core._compat import is_borrowed as is_borrowed
