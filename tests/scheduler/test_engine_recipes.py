@@ -248,3 +248,10 @@ def test_an_engine_that_streams_results_enqueues_and_keeps_streaming(postgres_cl
         job.using(connection=connection).enqueue_many([{}])
     assert scheduler.triggers.pause(job.enqueue()) == 1
     assert len(postgres_cluster.rows("triggers")) == 5
+
+
+@pytest.mark.parametrize("server", ["sqlite"], indirect=True)
+def test_an_engine_may_name_its_parameters(cluster):
+    engine = sa.create_engine(cluster.database.url, paramstyle="named", poolclass=sa.NullPool)
+    cluster.node(SqlStore(engine)).job(lambda: None, name="job").enqueue()
+    assert len(cluster.rows("triggers")) == 1

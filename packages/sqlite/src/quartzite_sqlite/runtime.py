@@ -13,7 +13,9 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Executable,
+    Float,
     Table,
+    cast,
     func,
     literal_column,
 )
@@ -111,9 +113,8 @@ class SqliteRuntime(Runtime):
         return func.length(binary, type_=BigInteger)
 
     def unix_microseconds(self) -> ColumnElement[int]:
-        return literal_column(
-            "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000", BigInteger
-        )
+        milliseconds = literal_column("ROUND((julianday('now') - 2440587.5) * 86400000)", Float)
+        return cast(milliseconds, BigInteger) * 1000
 
     def insert_if_absent(
         self, connection: Connection, table: Table, row: Mapping[str, Any]
