@@ -241,6 +241,16 @@ def test_a_node_passes_a_lost_peers_backlog_before_that_has_left_the_line(cluste
     assert len(in_line(cluster)) == 9
 
 
+@on_one_engine
+def test_a_node_finds_its_triggers_behind_a_peers_when_the_limit_is_removed(cluster):
+    node = Node(cluster, "a", GroupLimit(1, "cluster"))
+    node.job.using(queue="b", at=at(hours=-2)).enqueue("a", 0)
+    line_up(cluster, node, 2)
+    node.scheduler.set_limits({})
+
+    assert node.claim() + node.claim() == 2  # The first may only take them out of the line.
+
+
 def test_a_long_search_of_an_absent_nodes_line_is_not_soon_repeated(cluster, monkeypatch):
     monkeypatch.setattr(search_budget, "_PAUSE_PER_SECOND", 1e9)
     monkeypatch.setattr(search_budget, "_LONGEST_PAUSE", 0)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from quartzite.model.clock import TICKS_PER_SECOND
 from quartzite.model.lines import Line
 from quartzite.store.db.batches import AnyRow
 from quartzite.store.db.rows import job_of
@@ -25,8 +24,6 @@ from quartzite.store.queue.peers import Peers
 from quartzite.store.queue.ready_lines import LineStatus
 from quartzite.store.queue.sources import Jobs
 
-_UNKNOWN_LINE_WAITS = 60 * TICKS_PER_SECOND
-
 
 class Survey(NamedTuple):
     found: dict[Line, LineStatus]
@@ -43,7 +40,7 @@ def survey(
     heads = read_heads(tx, query, [Wanted(id_, 1) for id_ in ids]) if ids else []
     jobs, found = Jobs(tx, claimant), dict[Line, LineStatus]()
     jobs.read(map(job_of, heads))
-    theirs = dict[Line, AnyRow]()
+    theirs, to_search = dict[Line, AnyRow](), list[Line]()
     for row in heads:
         needs = jobs.lines_of(row)
         line = next((each for each in needs if each.id == row.py_line), None)
@@ -56,11 +53,11 @@ def survey(
             found[line or Line(row.py_line)] = LineStatus()
             if line and not row.ours and needs == (line,):
                 theirs[line] = row
-        else:  # It is under a peer's limit, and may hold nothing for this node.
-            found[Line(row.py_line)] = LineStatus(after=tx.now + _UNKNOWN_LINE_WAITS)
+        else:  # It is under a peer's limit, or one that has been removed.
+            to_search.append(Line(row.py_line))
     for line in full_in_cluster(tx, [line for line, at in found.items() if at == LineStatus()]):
         del found[line]
-    peers, to_search = Peers(tx, claimant.node, jobs), list[Line]()
+    peers = Peers(tx, claimant.node, jobs)
     for line, head in theirs.items():
         if line not in found:
             continue
