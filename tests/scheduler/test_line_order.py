@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from sqlalchemy import select
 
-from quartzite import JobContext, Retry, Snooze
+from quartzite import GroupLimit, JobContext, Retry, Snooze
 from quartzite.jobs.firing import FinishedFiring
 from quartzite.model.clock import Clock
 from quartzite.model.lines import group_line
@@ -126,6 +126,29 @@ def test_a_line_keeps_its_order_while_its_node_is_away(cluster, monkeypatch, pee
     [firing] = eventually(lambda: claim_by_hand(scheduler, Capacity(1)).firings)
 
     assert firing.arguments["n"] == 0
+
+
+@first_on_every_engine(
+    ["before", "after"],
+    removed=(ONE, {}),
+    added=({}, ONE),
+    raised=(ONE, {"t:*": GroupLimit(2, "cluster")}),
+)
+def test_a_non_concurrent_job_keeps_its_order_when_limits_change(cluster, before, after):
+    scheduler = cluster.node(limits=before)
+    job = register([scheduler], lambda tenant, n: None, concurrent=False)
+    job.enqueue_many(calls("a", 6))
+    started = [*claim_by_hand(scheduler, Capacity(9)).firings]
+    job.enqueue("a", 6)
+    scheduler.set_limits(after)
+    queue_of(scheduler).claiming.start_over()
+
+    while len(started) < 7:
+        cluster.delete("fired_triggers", instance_name="by hand")
+        started += eventually(lambda: claim_by_hand(scheduler, Capacity(1, 5)).firings)
+        queue_of(scheduler).claiming.freed(started[-1:])
+
+    assert [each.arguments["n"] for each in started] == [*range(7)]
 
 
 def test_a_pause_keeps_a_triggers_place(cluster, clock, gate):

@@ -142,7 +142,7 @@ class Claiming:
         ready, limits = self._sources.lines, self._transactions.settings.limits
         if limits is not self._limits:
             ready.forget_times()
-            self._limits = limits
+            self._limits, ready.limits_changed = limits, time.monotonic()
         read = partial(self._transactions.read, by_index=True)
         look = partial(self._survey, claimant, ready.known_ids())
         found, to_search = self._surveys.spend(lambda: read(look))
@@ -198,7 +198,7 @@ class Claiming:
             passing = type(self)(self._transactions)
             own = passing._sources
             own.lines, own.lock_waits = self._sources.lines, self._sources.lock_waits
-            own.bookmarks = self._sources.bookmarks
+            own.bookmarks, passing._limits = self._sources.bookmarks, self._limits
             self._passing = passing
             passing.next_due(claimant)
         claim = passing._next(claimant, capacity)

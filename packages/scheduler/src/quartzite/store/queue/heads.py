@@ -1,5 +1,6 @@
 """Reading and locking the first triggers of the lines that have room."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
@@ -20,7 +21,9 @@ from quartzite.store.queue.lines import (
     NO_LINE,
     age,
     goes_first,
+    is_schedule,
     keeps_order,
+    rank_of,
     turn_of,
     waits_for_retry,
 )
@@ -32,6 +35,7 @@ from quartzite_core.util.iterables import group_by, interleaved
 
 _LOOK_AGAIN_FOR_LOCKED = TICKS_PER_SECOND // 20
 _RELEASED_AT_ONCE = 1000
+_SECONDS_TO_MOVE = 2.0
 _CLOCKS_APART = 120 * TICKS_PER_SECOND
 
 
@@ -48,7 +52,7 @@ class Heads:
         """Those that go back to their lanes."""
         self._peers_heads: list[AnyRow] = []
         self._first_in_lanes: dict[tuple[Line, int], Turn] = {}
-        """By line and rank, the earliest one-off that the claim has found in a lane."""
+        """By line and rank, the earliest one-off that the claim has found outside that line."""
 
     def note_in_lane(self, line: Line, row: AnyRow) -> None:
         """A line that keeps an order waits for an earlier one-off to join, as after a release."""
@@ -91,6 +95,8 @@ class Heads:
             places[line].look_again = len(heads[line]) == count
         self._pass_peers(reader, heads, counts)
         self._count_lines_of(rows[0] for rows in heads.values() if rows)
+        if self.jobs.exclusive:
+            self._note_in_former_lines(heads)
         ours = interleaved([self._sift(line, place, heads[line]) for line, place in open_.items()])
         self._yield_to_peers(ours)
         return self._rivals_in_turn(ours)
@@ -111,6 +117,21 @@ class Heads:
             if not ours:
                 places[line].ahead = turn_of(heads[line][0])[0]  # A peer may have added ours since.
                 heads[line] = []
+
+    def _note_in_former_lines(self, heads: Mapping[Line, Sequence[AnyRow]]) -> None:
+        """Limits decide where a non-concurrent job waits. A change must not let later runs pass.
+
+        Those that leave their line are waited for only just after the change, since a peer with
+        other limits would keep putting them back.
+        """
+        just_changed = time.monotonic() < self._sources.lines.limits_changed + _SECONDS_TO_MOVE
+        for line, rows in heads.items():
+            for row in (row for row in rows if row.ours and not is_schedule(row)):
+                needs = self.jobs.lines_of(row)
+                moved = line in needs[1:] or (just_changed and line not in needs)
+                if moved and needs and (place := self.admission.places.get(needs[0])):
+                    self.note_in_lane(needs[0], row)
+                    place.ahead = min(place.ahead, rank_of(row))
 
     def _read_ours(
         self, reader: LineReader, counts: Mapping[Line, int]

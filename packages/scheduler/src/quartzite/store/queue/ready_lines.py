@@ -57,6 +57,8 @@ class ReadyLines:
         self._last_served = 0
         self.owed_to_one_offs: set[Line] = set()
         """Those whose last turn on this node went to a schedule."""
+        self.limits_changed = 0.0
+        """When the node first used its present limits, by the monotonic clock."""
 
     def note_turn(self, line: Line, *, schedule: bool) -> None:
         (self.owed_to_one_offs.add if schedule else self.owed_to_one_offs.discard)(line)
