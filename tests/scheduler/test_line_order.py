@@ -134,7 +134,10 @@ def test_a_line_keeps_its_order_while_its_node_is_away(cluster, monkeypatch, pee
     added=({}, ONE),
     raised=(ONE, {"t:*": GroupLimit(2, "cluster")}),
 )
-def test_a_non_concurrent_job_keeps_its_order_when_limits_change(cluster, before, after):
+def test_a_non_concurrent_job_keeps_its_order_when_limits_change(
+    cluster, monkeypatch, before, after
+):
+    monkeypatch.setattr("quartzite.store.queue.heads._SECONDS_TO_MOVE", 3600)
     scheduler = cluster.node(limits=before)
     job = register([scheduler], lambda tenant, n: None, concurrent=False)
     job.enqueue_many(calls("a", 6))
