@@ -219,6 +219,7 @@ def failures(cluster):
         cluster.clock.advance()
     job.using(after=parent).enqueue()
     [failure] = scheduler.failures.list(job=job, error="zero", since="1d", count=True)
+    assert scheduler.failures.get(failure.id) == failure
     assert failure.continuations == 2
     [group] = scheduler.failures.groups(error_type="ZeroDivisionError")
     assert (group.count, scheduler.history.attempts(failure.id).outcome) == (1, "kept")

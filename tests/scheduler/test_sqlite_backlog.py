@@ -4,6 +4,8 @@ import pytest
 
 from quartzite import JobContext, Key, Scheduler
 from quartzite.model.lines import group_line
+from quartzite.store.queries.failures import FailureFilter, failure_by_id, failure_refs
+from quartzite.store.queries.listings import Search
 from quartzite.store.queue import failures, lines, removal, sweeps
 from quartzite.store.queue.due import Claimant
 from quartzite.testing import FakeClock, run_pending
@@ -16,6 +18,8 @@ READS = {
     "stranded": sweeps.stranded,
     "continuations": lambda tx: removal.children_of(tx, NOBODY),
     "failed parent": lambda tx: failures.lock_kept_parent(tx, NOBODY[0], START, None),
+    "a failure": lambda tx: failure_by_id(tx, FailureFilter(Search({"failure_id": "a"}))),
+    "failures by id": lambda tx: failure_refs(tx, FailureFilter(Search({})), [*"abc"]),
 }
 
 
@@ -42,7 +46,7 @@ def node():
 
 
 @pytest.mark.parametrize("read", READS)
-def test_a_node_reads_no_backlog(node, read, monkeypatch):
+def test_no_backlog_is_read(node, read, monkeypatch):
     monkeypatch.setattr(lines, "_LISTED_AT_ONCE", 2)
     steps = []
 

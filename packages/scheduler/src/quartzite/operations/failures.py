@@ -20,6 +20,7 @@ from quartzite.store.queries.failures import (
     MAX_TYPE,
     FailureFilter,
     FailureRef,
+    failure_by_id,
     failure_groups,
     failure_refs,
     failures,
@@ -111,9 +112,7 @@ class Failures(Operations):
     def get(self, failure_id: str) -> Failure | None:
         """A failure's id is that of its last firing, and so of its run in the history."""
         where = FailureFilter(self._search({}, failure_id=check_id(failure_id)))
-        return next(
-            iter(self._transactions.with_additions.read(lambda tx: failures(tx, where))), None
-        )
+        return self._transactions.with_additions.read(partial(failure_by_id, where=where))
 
     def groups(self, **filters: Unpack[Filters]) -> Sequence[FailureGroup]:
         """Count the failures by job and type of error, the largest group first."""

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import ColumnElement, func, literal_column, or_, select
 
 from quartzite.jobs.options import OPTIONS, read_options
 from quartzite.model import job_data
@@ -60,12 +61,14 @@ class FailureFilter:
     until: int | None = None
     error_type: str | None = None
 
-    def conditions(self, tx: Transaction) -> list[ColumnElement[bool]]:
+    def conditions(self, tx: Transaction, *, by_id: bool = False) -> list[ColumnElement[bool]]:
+        """With `by_id`, the index of the times is of no use, so SQLite does not read through it."""
         table = tx.tables.py_failures
+        time = table.c.failed_time + literal_column("0") if by_id else table.c.failed_time
         # The rows of discarded continuations have no time, so this also leaves those out.
-        found = [table.c.failed_time >= (self.since or 0)]
+        found = [time >= (self.since or 0)]
         if self.until is not None:
-            found.append(table.c.failed_time < self.until)
+            found.append(time < self.until)
         if self.error_type is not None:
             found.append(_has_type(table.c.error_message, self.error_type))
         return [*self.search.conditions(tx, table, "error_message"), *found]
@@ -83,6 +86,11 @@ def failures(tx: Transaction, where: FailureFilter) -> Page[Failure]:
         lambda rows: [_failure(row) for row in rows],
         descending=True,
     )
+
+
+def failure_by_id(tx: Transaction, where: FailureFilter) -> Failure | None:
+    query = select(tx.tables.py_failures).where(*where.conditions(tx, by_id=True))
+    return next(map(_failure, tx.rows(query)), None)
 
 
 def failure_groups(tx: Transaction, where: FailureFilter) -> list[FailureGroup]:
@@ -117,13 +125,13 @@ def failure_refs(
 ) -> list[FailureRef]:
     """Oldest first."""
     c = tx.tables.py_failures.c
-    query = select(c.failure_id, c.job_name, c.job_group, tx.store.runtime.byte_length(c.job_data))
-    query = query.where(*where.conditions(tx)).order_by(c.failed_time, c.failure_id)
+    size = tx.store.runtime.byte_length(c.job_data)
+    query = select(c.failed_time, c.failure_id, c.job_name, c.job_group, size)
+    query = query.where(*where.conditions(tx, by_id=among is not None))
     if among is not None:
         query = query.where(c.failure_id.in_(among))
-    return [
-        FailureRef(id_, Key(name, group), size or 0) for id_, name, group, size in tx.rows(query)
-    ]
+    rows = sorted(tx.rows(query), key=itemgetter(0, 1))
+    return [FailureRef(id_, Key(name, group), size or 0) for _, id_, name, group, size in rows]
 
 
 def _failure(row: AnyRow) -> Failure:
