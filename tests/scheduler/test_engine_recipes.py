@@ -246,6 +246,8 @@ def test_an_engine_that_streams_results_enqueues_and_keeps_streaming(postgres_cl
         assert connection.get_execution_options() == option
     with scheduler.transaction() as connection:
         job.using(connection=connection).enqueue_many([{}])
+        assert connection.engine is engine  # A Session finds its connections by their engines.
+        assert connection.get_execution_options() == option
     assert scheduler.triggers.pause(job.enqueue()) == 1
     assert len(postgres_cluster.rows("triggers")) == 5
 

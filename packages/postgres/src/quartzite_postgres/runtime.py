@@ -26,7 +26,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 from sqlalchemy.exc import DBAPIError
 
-from quartzite_core.database.connections import is_borrowed
+from quartzite_core.database.connections import BUFFERED, is_borrowed
 from quartzite_core.database.session_settings import SessionSettings
 from quartzite_core.dialect.runtime import ErrorKind, Runtime, Subscription, TransactionOptions
 from quartzite_postgres import owners
@@ -131,7 +131,8 @@ def _settings(options: TransactionOptions, *, local: bool) -> str:
 
 
 def _select(connection: Connection, *calls: str | None) -> None:
-    connection.exec_driver_sql(f"SELECT {', '.join(filter(None, calls))}")
+    query = f"SELECT {', '.join(filter(None, calls))}"
+    connection.exec_driver_sql(query, execution_options=BUFFERED)
 
 
 @lru_cache(256)

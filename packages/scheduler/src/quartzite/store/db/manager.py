@@ -333,7 +333,8 @@ class TransactionManager:
                 store.write_lock.hold(write=options.write, timeout=self.timeout),
                 _AT_ONCE if self.turns is None else self.turns.take(store.command_timeout),
             ):
-                connection = (cache and cache.take(self.engine)) or self.engine.connect()
+                cached = cache and cache.take(self.engine)
+                connection = cached or self.engine.connect().execution_options(**BUFFERED)
                 watchdog, reusable = None, False
                 try:
                     watchdog = self._watch(connection)

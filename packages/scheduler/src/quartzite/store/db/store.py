@@ -76,9 +76,8 @@ class Store(Installation):
         """What `built_once` keeps."""
         self._compiled = statement_cache(_CACHED_STATEMENTS)
         shares = self.runtime.embedded or not self._owns_engine
-        self._buffered = self.engine.execution_options(**BUFFERED)
-        self.working_engine = self._buffered if shares else self.engine_on(self.pools.named("work"))
-        """For the scheduler's operations. An application's engine keeps its pool and listeners."""
+        self.working_engine = self.engine if shares else self.engine_on(self.pools.named("work"))
+        """For the scheduler's operations. An application's engine is used as it is."""
         self.connection_cache = None if shares else self.pools.cache("work")
         self._checked_limits: dict[str, dict[str, TextLimit]] = {}
         self._limits_made_from: object = None
@@ -129,9 +128,9 @@ class Store(Installation):
     def engine_on(self, pool: Pool) -> Engine:
         """An engine with this store's options, on one of our own pools."""
         # These engines come and go, and each would compile its statements again.
-        options = {"compiled_cache": self._compiled, **self._buffered.get_execution_options()}
+        options = {"compiled_cache": self._compiled, **self.engine.get_execution_options()}
         options.pop("isolation_level", None)  # Each checkout would undo our sessions' own.
-        return self.pools.engine_on(pool, options)
+        return self.pools.engine_on(pool, options | BUFFERED)
 
     @cached_property
     def side_engine(self) -> Engine:
@@ -140,13 +139,13 @@ class Store(Installation):
 
     def live_connection(self) -> Connection:
         """A connection that has just answered a ping, since we cannot retry a caller's work."""
-        connection = self._buffered.connect()
+        connection = self.engine.connect()
         try:
-            connection.execute(select(1))
+            connection.execute(select(1), execution_options=BUFFERED)
             connection.commit()  # A rollback would undo what the engine's listeners have set.
         except DBAPIError:
             connection.close()  # It died in the pool, which has now dropped its idle ones too.
-            connection = self._buffered.connect()
+            connection = self.engine.connect()
             connection.commit()
         return connection
 
