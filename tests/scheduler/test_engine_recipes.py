@@ -136,6 +136,17 @@ def test_work_beside_a_callers_transaction_keeps_to_the_schema_that_it_has_selec
         database.execute(f"DROP SCHEMA {app}" + " CASCADE" * (database.dialect == "postgres"))
 
 
+@pytest.mark.parametrize("server", ["mariadb"], indirect=True)
+def test_an_engines_schema_map_does_not_clash_with_reads_beside_a_caller(cluster):
+    engine = cluster.database.engine.execution_options(schema_translate_map={"tenant": "acme"})
+    scheduler = cluster.node(SqlStore(engine))
+    job = scheduler.job(lambda: None, name="job")
+    for level in ("REPEATABLE READ", "AUTOCOMMIT"):
+        with engine.connect().execution_options(isolation_level=level) as connection:
+            assert scheduler.triggers.pause(job.enqueue(), connection=connection) == 1
+            assert scheduler.cancel(job.enqueue(), connection=connection)
+
+
 def test_a_first_enqueue_runs_a_listener_only_on_the_callers_connection(postgres_cluster):
     engine = postgres_cluster.database.engine.execution_options()
 

@@ -22,7 +22,7 @@ from quartzite.process.timers import Timer, timers
 from quartzite.schema.installation import REQUIRED, Parts
 from quartzite.store.db.connection_cache import ConnectionCache
 from quartzite.store.db.driver_errors import scrub
-from quartzite.store.db.store import Store
+from quartzite.store.db.store import PLAIN_OPTIONS, Store
 from quartzite.store.db.transaction import Transaction
 from quartzite.store.db.turns import Turns
 from quartzite_core.database.connections import BUFFERED, has_set_up_listener
@@ -39,8 +39,6 @@ _RETRIES = {ErrorKind.ABORTED: len(_PAUSES_BEFORE_RETRIES), ErrorKind.READ_ONLY:
 _WATCHDOG_MARGIN = 1.0
 _BRIEF_TIMEOUT = 2.0
 _AT_ONCE = nullcontext()
-#: A tenant's schema map is for the application's tables. Ours are where the store says.
-_PLAIN_OPTIONS = {**BUFFERED, "schema_translate_map": None}
 
 
 @dataclass
@@ -424,11 +422,11 @@ class TransactionManager:
 def _plain_options(connection: Connection) -> Iterator[None]:
     """Suspend those of a caller's execution options that are meant for its own statements."""
     options = connection.get_execution_options()
-    theirs = {name: options[name] for name in _PLAIN_OPTIONS if options.get(name)}
+    theirs = {name: options[name] for name in PLAIN_OPTIONS if options.get(name)}
     if not theirs:
         yield
         return
-    connection.execution_options(**{name: _PLAIN_OPTIONS[name] for name in theirs})
+    connection.execution_options(**{name: PLAIN_OPTIONS[name] for name in theirs})
     try:
         yield
     finally:

@@ -34,6 +34,8 @@ from quartzite_core.util.caching import cached_query
 
 _LOCATION = "quartzite.location"
 _CACHED_STATEMENTS = 1000
+#: A tenant's schema map is for the application's tables. Ours are where the store says.
+PLAIN_OPTIONS = {**BUFFERED, "schema_translate_map": None}
 
 
 @cache
@@ -130,7 +132,7 @@ class Store(Installation):
         # These engines come and go, and each would compile its statements again.
         options = {"compiled_cache": self._compiled, **self.engine.get_execution_options()}
         options.pop("isolation_level", None)  # Each checkout would undo our sessions' own.
-        return self.pools.engine_on(pool, options | BUFFERED)
+        return self.pools.engine_on(pool, options | PLAIN_OPTIONS)
 
     @cached_property
     def side_engine(self) -> Engine:
