@@ -65,8 +65,12 @@ def test_an_autocommitting_caller_may_have_the_pools_last_connection(cluster):
     engine.dispose()
 
 
-def test_a_callers_connection_keeps_them_too(postgres, engine, notes):
-    sa.event.listen(engine, "connect", set_search_path)
+@pytest.mark.parametrize(
+    ("event", "listener"),
+    [("connect", set_search_path), ("engine_connect", lambda on: set_search_path(on.connection))],
+)
+def test_a_callers_connection_keeps_them_too(postgres, engine, notes, event, listener):
+    sa.event.listen(engine, event, listener)
     with engine.connect() as connection:
         core.apply(connection, notes.metadata)
     assert schemas_with(postgres, "notes") == [("app",)]

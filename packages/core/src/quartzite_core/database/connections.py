@@ -45,7 +45,7 @@ def open_bind(database: Database) -> Iterator[Bind]:
     if isinstance(database, Bind) and not needs_event_loop(database):
         dialect_of(database).require_backend().patch_dialect(database.dialect)
         if isinstance(database, sa.Connection) and not database.invalidated:
-            _adopt_transaction(database, keep_set_up=_pool_runs_sql(database.engine))
+            _adopt_transaction(database, keep_set_up=_may_set_up(database.engine))
         yield database
         return
     if isinstance(database, sa.Connection) or hasattr(database, "sync_connection"):
@@ -72,10 +72,10 @@ def needs_event_loop(bind: Bind) -> bool:
     return bind.dialect.is_async and not in_greenlet()
 
 
-def _pool_runs_sql(engine: sa.Engine) -> bool:
-    """Whether the pool may lend a connection with a transaction that its borrower did not begin."""
+def _may_set_up(engine: sa.Engine) -> bool:
+    """Whether a new connection may come with a transaction that its borrower did not begin."""
     events = ("do_connect", "first_connect", "connect", "checkout", "checkin", "reset")
-    return connect_arguments(engine) is None or bool(listeners(engine, *events))
+    return connect_arguments(engine) is None or bool(listeners(engine, *events, "engine_connect"))
 
 
 def _adopt_transaction(connection: sa.Connection, *, keep_set_up: bool = False) -> None:
