@@ -399,6 +399,16 @@ def test_a_replaced_run_runs_again_with_its_own_options(cluster, gate, ending):
     assert (again.queue, again.node, again.description) == ("first", None, "Old")
 
 
+@on_one_engine
+def test_no_recovery_takes_over_a_key_of_a_group_that_is_removed(cluster, scheduler):
+    job = scheduler.job(lambda n: None, name="job").using(key="k", group="g", on_conflict="replace")
+    job.enqueue(1)
+    for _ in crash(cluster, scheduler, "k"):
+        if cluster.rows("fired_triggers"):
+            job.enqueue(2)
+    assert (scheduler.triggers.remove_group("g"), len(scheduler.triggers.list())) == (2, 0)
+
+
 @first_on_every_engine(["rerun_ends"], unstarted=(Ending.UNSTARTED,), failed=(Ending.FAILURE,))
 def test_a_late_success_overrules_a_rerun_that_ends_in_the_same_batch(cluster, rerun_ends):
     scheduler = cluster.node()

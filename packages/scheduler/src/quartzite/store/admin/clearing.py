@@ -15,7 +15,8 @@ from quartzite_core.dialect.runtime import RowLock
 
 
 def remove_found(tx: Transaction, keys: Collection[Key], equal: Mapping[str, str]) -> int:
-    rows = lock_found(tx, keys, equal)
+    """A recovery that stands in for a key goes too, or it would take that key in the group."""
+    rows = lock_found(tx, keys, {name: equal[name] for name in equal if name != "trigger_group"})
     remove_triggers(tx, rows, all_runs=True)
     return len(rows)
 
