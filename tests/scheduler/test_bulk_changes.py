@@ -106,6 +106,19 @@ def test_another_tenants_run_under_the_same_key_goes_on(
 
 
 @on_one_engine
+def test_so_does_a_run_that_the_first_release_replaced(cluster, scheduler, gate):
+    job = scheduler.job(lambda: gate.wait(), name="job").using(key="k", on_conflict="replace")
+    job.using(execution_group="first").enqueue()
+    scheduler.start()
+    gate.arrival()
+    job.using(execution_group="second").enqueue()
+    data = cluster.row("triggers").job_data.replace(b"QUARTZITE_COLUMNS", b"unknown")
+    cluster.update("triggers", {"job_data": data})
+    assert scheduler.triggers.cancel(execution_group="second") == 1
+    assert cluster.row("fired_triggers").interrupt_requested_time is None
+
+
+@on_one_engine
 def test_a_flood_is_cancelled_from_its_end(scheduler, job, commits):
     _, last = (job.using(key=key, delay=delay).enqueue() for key, delay in (("z", 1), ("y", 2)))
     job.using(
@@ -247,6 +260,23 @@ def test_a_job_that_leaves_its_key_after_the_search_is_not_missed(
             triggers.cancel(queue="default") if how == "cancel" else scheduler.jobs.pause(failing)
         )
     assert (count, len(triggers.list(state="normal"))) == (2, 0)
+
+
+@on_one_engine
+def test_nor_is_one_that_gets_its_key_back(scheduler, gate, monkeypatch):
+    def after_the_holder(transactions, batches):
+        monkeypatch.undo()
+        scheduler.triggers.remove("k")
+        return batching.write_batches(transactions, batches)
+
+    failing = scheduler.job(lambda: 1 / gate.wait(), name="failing", retry=Retry.fixed(1, "5m"))
+    failing.using(key="k", queue="first").enqueue()
+    with scheduler:
+        gate.arrival()
+        failing.using(key="k", on_conflict="keep", delay="1h").enqueue()
+        gate.open()
+    monkeypatch.setattr("quartzite.operations.cancelling.write_batches", after_the_holder)
+    assert (scheduler.triggers.cancel(queue="first"), len(scheduler.triggers.list())) == (1, 0)
 
 
 def test_a_pause_counts_the_triggers_that_a_node_met_first(scheduler, clock, job, monkeypatch):

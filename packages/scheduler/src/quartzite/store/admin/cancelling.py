@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, exists, func, select
 
 from quartzite.model.codes import COMPLETE, Ending
 from quartzite.model.ids import key_id
+from quartzite.model.job_data import superseded_ids
 from quartzite.model.keys import Key
 from quartzite.store.admin.finding import lock_found, matching
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow
@@ -65,8 +66,9 @@ class OneOffs(NamedTuple):
         return matching(tx, triggers, self.equal, self.limit_trigger_groups) & once & unfinished
 
     def cover(self, row: AnyRow) -> bool:
+        """A firing's row does not tell its queue, so it is taken to be in another."""
         group = row.execution_group or (row.trigger_group if self.limit_trigger_groups else None)
-        values = {"execution_group": group, "py_queue": row.py_queue}
+        values = {"execution_group": group, "py_queue": getattr(row, "py_queue", None)}
         return self.equal.items() <= values.items()
 
 
@@ -82,7 +84,9 @@ def cancel_found(tx: Transaction, keys: Collection[Key], which: OneOffs) -> tupl
 
     def is_spared(run: AnyRow) -> bool:
         """An earlier batch has stopped it, or it had the key earlier, in another group or queue."""
-        own = trigger_of_run(rows[key_of(run)], run.entry_id)
+        own = trigger_of_run(holder := rows[key_of(run)], run.entry_id)
+        if own is holder and run.entry_id in superseded_ids(holder.job_data):
+            own = run  # A process of 0.1.0 has replaced it, and noted no options.
         return run.interrupt_requested_time is not None or not which.cover(own)
 
     runs = filter(is_spared, tx.fetch(tx.tables.fired_triggers, TRIGGER, rows))

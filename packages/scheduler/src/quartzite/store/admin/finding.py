@@ -12,8 +12,9 @@ from sqlalchemy import BigInteger, ColumnElement, Table, func, literal_column, s
 from quartzite.model.codes import DEFAULT_PRIORITY
 from quartzite.model.keys import Key
 from quartzite.store.db.batches import TRIGGER, AnyRow, KeyColumns
+from quartzite.store.db.rows import key_of
 from quartzite.store.db.transaction import Transaction
-from quartzite.store.queue.key_order import with_stand_ins
+from quartzite.store.queue.key_order import with_stand_ins, without_suffix
 from quartzite.store.queue.lines import RANKS_PER_PRIORITY
 from quartzite_core.dialect.runtime import RowLock
 
@@ -59,8 +60,10 @@ def lock_found(
     equal: Mapping[str, str],
     columns: KeyColumns | None = None,
 ) -> list[AnyRow]:
-    """Since the search, a key may have passed to another job, and its own job to a stand-in."""
-    rows = with_stand_ins(tx, tx.fetch(tx.tables.triggers, TRIGGER, keys, columns, RowLock.UPDATE))
+    """Since the search, a job may have left its key to stand in for it, or have got it back."""
+    rows = tx.fetch(table := tx.tables.triggers, TRIGGER, keys, columns, RowLock.UPDATE)
+    regained = set(filter(None, map(without_suffix, set(keys).difference(map(key_of, rows)))))
+    rows = with_stand_ins(tx, rows + tx.fetch(table, TRIGGER, regained, columns, RowLock.UPDATE))
     for name, value in equal.items():
         rows = [row for row in rows if getattr(row, name) == value]
     return rows

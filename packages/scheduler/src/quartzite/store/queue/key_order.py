@@ -101,7 +101,10 @@ def key_behind(row: AnyRow) -> Key | None:
     """The key that a trigger stands in for. A retried failure has only its name to tell that."""
     if job_data.has_mark(row.job_data, job_data.STANDS_FOR):
         return stands_for(job_data.decode_data(row.job_data))
-    key = key_of(row)
+    return without_suffix(key_of(row))
+
+
+def without_suffix(key: Key) -> Key | None:
     return Key(key.name.rpartition("~")[0], key.group) if has_suffix(key) else None
 
 
