@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from quartzite import ConfigurationError, JobContext, Key, NotFoundError, Retry, Scheduler
+from quartzite.client.requests import _one_of_many
 from quartzite.jobs.specs import MAX_PARENTS
 from quartzite.store.queue import fan_in, lost_parents
 from quartzite.testing import FakeClock
@@ -123,6 +124,31 @@ def test_a_keyed_parent_that_a_failure_discarded_counts_as_cancelled(work, clock
         work.scheduler.failures.retry()
         clock.advance()
     assert work.ran == ["cancellation", "success"]
+
+
+@on_one_engine
+def test_a_later_failure_under_its_key_does_not_pass_for_a_discarded_parent(work, clock):
+    keyed, work.broken = work.part.using(key="k"), {"bad"}
+    [bad] = work.parts("bad")
+    with work.scheduler:
+        clock.advance(1)
+        parent = keyed.using(after=bad).enqueue()
+        keyed.enqueue("bad")
+        clock.advance()
+    statuses = [work.after(each, "failure").status for each in (parent, [parent])]
+    assert statuses == ["discarded"] * 2
+
+
+@on_one_engine
+def test_discarded_parents_with_generated_names_are_found_in_bulk(work, clock, monkeypatch):
+    work.broken.add("bad")
+    [bad] = work.parts("bad")
+    with work.scheduler:
+        clock.advance()
+    parents = work.parts("a", "b", after=bad)
+    monkeypatch.delattr(fan_in, "lock_kept_parent")
+    assert work.after(parents).status == "discarded"
+    assert [*map(_one_of_many, parents)] == [each.id for each in parents]
 
 
 def test_retrying_the_failures_brings_back_all_that_they_discarded(cluster, work, clock):

@@ -20,6 +20,7 @@ from quartzite.jobs.specs import (
     trigger_key,
 )
 from quartzite.model.codes import OnConflict
+from quartzite.model.ids import is_chosen
 from quartzite.model.job_data import check_data
 from quartzite.model.keys import Key, check_option_names
 from quartzite.model.records import Enqueued, Pause
@@ -73,7 +74,9 @@ def _parent(given: Any) -> dict[str, Any] | Key:
 def _one_of_many(given: Any) -> dict[str, Any] | Key | str:
     """An id is shorter, and there may be very many."""
     parent = as_parent(given)
-    is_enough = isinstance(parent, Enqueued) and parent.status != "discarded"
+    if not isinstance(parent, Enqueued):
+        return _parent(parent)
+    is_enough = parent.status != "discarded" or (parent.fire_time and not is_chosen(parent.key))
     return parent.id if is_enough else _parent(parent)
 
 

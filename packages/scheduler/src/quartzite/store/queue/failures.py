@@ -5,6 +5,7 @@ the same id hold the continuations that it discarded.
 """
 
 import json
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -159,13 +160,16 @@ class KeptParent(NamedTuple):
 def lock_kept_parent(
     tx: Transaction, parent: Key, due: datetime, id_: str | None
 ) -> KeptParent | None:
-    """Find the failure that holds the trigger which had this key and was due then."""
+    """Find the failure that holds the trigger which had this key and was due then.
+
+    Discarded ones come first, since only they can be told from later jobs under that key.
+    """
     table = tx.tables.py_failures
     columns = table.c["failure_id", "ordinal", "trigger_columns", "job_data", "failed_time"]
     since = or_(table.c.failed_time >= to_ticks(due), table.c.failed_time.is_(None))
     query = select(*columns).where(tx.where(table, **key_columns(parent)), since)
     # With an ORDER BY, SQLite would read all failures through the index of their times.
-    for row in sorted(tx.rows(query), key=lambda row: row.failed_time or 0, reverse=True):
+    for row in sorted(tx.rows(query), key=lambda row: row.failed_time or math.inf, reverse=True):
         if id_ and has_token(id_) and job_data.result_id(row.job_data) != id_:
             continue  # It is another job's under that key.
         is_sure = not row.ordinal or not is_chosen(parent)

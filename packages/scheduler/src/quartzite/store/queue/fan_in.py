@@ -15,7 +15,7 @@ from quartzite.jobs.specs import Parent
 from quartzite.model import codes, job_data
 from quartzite.model.codes import Ending
 from quartzite.model.errors import NotFoundError
-from quartzite.model.ids import key_id, key_in
+from quartzite.model.ids import is_chosen, key_id, key_in
 from quartzite.model.keys import FAN_IN_GROUP, Key, new_name
 from quartzite.schema.installation import REQUIRED
 from quartzite.store.db.batches import ENTRY, TRIGGER, AnyRow, AnySelect
@@ -99,14 +99,16 @@ def begin(tx: Transaction, wanted: Collection[Parent]) -> tuple[Key, bool]:
 def _discarded(tx: Transaction, wanted: Collection[Parent]) -> dict[Parent, str | None]:
     """Those that no retry has brought back, each with the failure that holds it, if one does.
 
-    They never took their keys, so their ids may lead nowhere, or to other jobs.
+    They never took their keys, so their ids may lead nowhere, or to other jobs. One with a
+    generated name is left out if it was kept, since its id finds it, in bulk.
     """
     found = dict[Parent, str | None]()
     for parent, (key, _, due) in ((each, each.discarded) for each in wanted if each.discarded):
         if due is None:
             found[parent] = None
-        elif (kept := lock_kept_parent(tx, key, due, parent.id)) and kept.ordinal:
-            found[parent] = kept.failure.failure_id
+        elif is_chosen(key):
+            kept = lock_kept_parent(tx, key, due, parent.id)
+            found |= {parent: kept.failure.failure_id} if kept and kept.ordinal else {}
     return found
 
 
