@@ -5,7 +5,7 @@ import ssl
 from contextlib import closing
 
 import pytest
-from sqlalchemy import event, text
+from sqlalchemy import NullPool, QueuePool, __version__, create_engine, event, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from quartzite import ConfigurationError, DatabaseUnreachableError, SqlStore, assert_no_drift
@@ -193,3 +193,30 @@ def test_a_plain_call_copies_an_async_engine_and_refuses_its_connections(cluster
         await engine.dispose()
 
     asyncio.run(main())
+
+
+def test_a_listener_for_every_queue_pool_runs_on_the_copy_too(sqlite):
+    def note(*_):
+        connected.append(True)
+
+    connected = []
+    event.listen(QueuePool, "connect", note)
+    try:
+        with closing(SqlStore(create_async_engine(sqlite.async_url))) as store:
+            store.engine.connect().close()
+    finally:
+        event.remove(QueuePool, "connect", note)
+    assert connected
+
+
+@pytest.mark.skipif(not __version__.startswith("2.0."), reason="only 2.0 has async_fallback")
+@pytest.mark.filterwarnings("ignore:.*async_fallback")
+@pytest.mark.parametrize("server", ["postgres"], indirect=True)
+def test_a_driver_that_runs_its_own_loop_may_be_used_in_a_plain_call(cluster):
+    engine = create_engine(f"{cluster.database.async_url}?async_fallback=true", poolclass=NullPool)
+    job = cluster.node().job(lambda: None, name="job")
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    with closing(loop), engine.begin() as connection:
+        job.using(connection=connection).enqueue()
+    asyncio.set_event_loop(None)
+    assert len(cluster.rows("triggers")) == 1

@@ -116,7 +116,7 @@ def listeners(
 
     SQLAlchemy's own, which prepare the driver or apply the isolation level, are left out.
     """
-    targets = ((engine, sa.Engine), (engine.pool, sa.Pool), (engine.dialect, sa.Dialect))
+    targets = ((engine, sa.Engine), (engine.pool, sa.QueuePool), (engine.dialect, sa.Dialect))
     return [
         (name, listener)
         for name in events

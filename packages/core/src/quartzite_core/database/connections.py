@@ -69,7 +69,10 @@ def open_bind(database: Database) -> Iterator[Bind]:
 
 def needs_event_loop(bind: Bind) -> bool:
     """Whether its driver is async, and this call is outside `run_sync`, where it cannot wait."""
-    return bind.dialect.is_async and not in_greenlet()
+    if not bind.dialect.is_async or in_greenlet():
+        return False
+    # With this option of SQLAlchemy 2.0, the driver runs an event loop by itself.
+    return not (connect_arguments(bind.engine) or {}).get("async_fallback")
 
 
 def _may_set_up(engine: sa.Engine) -> bool:
