@@ -400,6 +400,18 @@ def test_a_replaced_run_runs_again_with_its_own_options(cluster, gate, ending):
 
 
 @on_one_engine
+def test_a_schedule_that_is_saved_again_during_a_run_has_its_new_retries(scheduler, clock, gate):
+    job = scheduler.job(lambda n: 1 / gate.wait(), name="job")
+    save = partial(scheduler.schedule, job, Every("1h"), name="k", start=clock.now())
+    save(arguments={"n": 1}, retry=Retry.fixed(3, "5m"))
+    with scheduler:
+        gate.arrival()
+        save(arguments={"n": 2}, retry=Retry.none(), on_conflict="replace")
+        gate.open()
+    assert scheduler.triggers.get("k").attempt == 0
+
+
+@on_one_engine
 def test_no_recovery_takes_over_a_key_of_a_group_that_is_removed(cluster, scheduler):
     job = scheduler.job(lambda n: None, name="job").using(key="k", group="g", on_conflict="replace")
     job.enqueue(1)

@@ -112,11 +112,11 @@ class _Run:
         claimed = firing.claimed
         self.row, self.fired = row, fired
         self.interrupted = firing.interrupted or fired.interrupt_requested_time is not None
-        self.own = trigger_of_run(row, claimed.id)
-        self.kept = self.own is not row and is_kept(row, claimed.id)
+        self.kept = is_kept(row, claimed.id)
         self.replaced = (
             self.kept or row.prev_fire_time is None or row.start_time != claimed.trigger_start
         )
+        self.own = trigger_of_run(row, claimed.id) if self.replaced else row
         self.superseded = self.replaced and not self.kept
         self.latest = not self.replaced and row.prev_fire_time == claimed.stamp
         """The trigger has not fired again."""
