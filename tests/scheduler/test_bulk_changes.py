@@ -9,7 +9,7 @@ import pytest
 
 from quartzite import ConfigurationError, Every, Key, Once, Retry
 from quartzite.operations import batching
-from quartzite.store.admin import cancelling, finding, ordering
+from quartzite.store.admin import cancelling, finding, ordering, pauses
 from tests.scheduler.support import eventually
 from tests.support.variants import first_on_every_engine, on_one_engine
 
@@ -32,6 +32,22 @@ def commits(scheduler, monkeypatch):
 
     monkeypatch.setattr(type(scheduler._transactions), "write", spy)
     return seen
+
+
+@pytest.mark.parametrize("server", ["postgres"], indirect=True)
+def test_a_search_outlasts_the_stores_timeout(scheduler, job, monkeypatch):
+    timeouts = set()
+
+    def search(tx, *which):
+        timeouts.add(tx.connection.exec_driver_sql("SHOW statement_timeout").scalar())
+        return finding.in_turn(tx, *which)
+
+    for module in (ordering, pauses):
+        monkeypatch.setattr(module, "in_turn", search)
+    job.enqueue()
+    assert scheduler.jobs.pause(job) == scheduler.jobs.resume(job) == 1
+    assert scheduler.triggers.cancel(queue="default") == 1
+    assert timeouts == {"10min"}
 
 
 @first_on_every_engine(["how"], cancel=["cancel"], remove=["remove"])

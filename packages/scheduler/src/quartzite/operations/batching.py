@@ -63,7 +63,7 @@ def pause_matching(
     transactions: TransactionManager, pause: Pause, *, of_group: bool, **equal: str
 ) -> int:
     which: dict[str, Any] = {"equal": equal, "of_group": of_group}
-    found = transactions.read(partial(pauses.find_to_pause, **which))
+    found = transactions.patient.read(partial(pauses.find_to_pause, **which))
     return _change(transactions, found, partial(pauses.pause_found, pause=pause, **which))
 
 
@@ -74,7 +74,7 @@ def pause_groups(
 
     Once it is recorded, nodes pause those that they meet, so these are counted too.
     """
-    count_held = partial(transactions.read, partial(pauses.count_held, equal=equal))
+    count_held = partial(transactions.patient.read, partial(pauses.count_held, equal=equal))
     before = count_held()
     transactions.write(record)
     count = pause_matching(transactions, pause, of_group=True, **equal)
@@ -84,7 +84,7 @@ def pause_groups(
 def resume_matching(transactions: TransactionManager, **equal: str) -> int:
     if _keeps_failures(transactions):
         transactions.write(partial(resume_kept, equal=equal))
-    found = transactions.read(partial(pauses.find_paused, equal=equal))
+    found = transactions.patient.read(partial(pauses.find_paused, equal=equal))
     count = _change(transactions, found, partial(pauses.resume_found, equal=equal))
     # A claim that had read a group's pause may have paused some more since the search.
     return count + lift_matching(transactions, Pause(), of_group=True, **equal)
@@ -101,7 +101,7 @@ def lift_matching(
     which: dict[str, Any] = {"equal": equal, "pause": pause, "of_group": of_group}
     resumed = 0
     while True:
-        batches = transactions.read(partial(lifting.find_to_lift, **which))
+        batches = transactions.patient.read(partial(lifting.find_to_lift, **which))
         lifts = (partial(lifting.lift_found, keys=keys, **which) for keys in batches)
         done = [*write_batches(transactions, lifts)]
         if not any(each.resumed or each.held for each in done):

@@ -72,7 +72,7 @@ def cancel_one_offs(
     by_group = "execution_group" in equal and limits_trigger_groups(components)
     which, transactions = cancelling.OneOffs(equal, by_group), components.transactions
     if dry_run:
-        return transactions.read(partial(cancelling.count_one_offs, which=which))
+        return transactions.patient.read(partial(cancelling.count_one_offs, which=which))
     found = find_to_remove(transactions, which.where)
     work = (partial(cancelling.cancel_found, keys=keys, which=which) for keys in found)
     return _cancel(components, work)

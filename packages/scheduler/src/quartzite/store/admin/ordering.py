@@ -41,7 +41,7 @@ def find_to_remove(
         waits = tx.tables.triggers.c.trigger_state == AWAITING
         return in_turn(tx, which(tx) & waits, desc), in_turn(tx, which(tx) & ~waits, desc)
 
-    waiting, others = transactions.read(find)
+    waiting, others = transactions.patient.read(find)
     return chain(batches_of(transactions, [*chain.from_iterable(waiting)]), others)
 
 

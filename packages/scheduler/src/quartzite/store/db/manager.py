@@ -38,6 +38,7 @@ _PAUSES_BEFORE_RETRIES = (0.0, 0.05, 0.25, 1.0)
 _RETRIES = {ErrorKind.ABORTED: len(_PAUSES_BEFORE_RETRIES), ErrorKind.READ_ONLY: 1}
 _WATCHDOG_MARGIN = 1.0
 _BRIEF_TIMEOUT = 2.0
+_PATIENT_TIMEOUT = 600.0
 _AT_ONCE = nullcontext()
 
 
@@ -92,6 +93,11 @@ class TransactionManager:
         if self.store.runtime.embedded:
             return self  # There, waiting is the only way to get a turn.
         return replace(self, timeout=min(self.timeout or _BRIEF_TIMEOUT, _BRIEF_TIMEOUT))
+
+    @cached_property
+    def patient(self) -> "TransactionManager":
+        """For the search of a bulk change, which may have to sort millions of rows."""
+        return replace(self, timeout=self.timeout and max(self.timeout, _PATIENT_TIMEOUT))
 
     @cached_property
     def _beside_caller(self) -> "TransactionManager":
