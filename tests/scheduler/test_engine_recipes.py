@@ -130,12 +130,12 @@ def test_work_beside_a_callers_transaction_keeps_to_the_schema_that_it_has_selec
             scheduler.job(lambda: None, name="later").using(connection=connection).enqueue()
         assert cluster.rows("job_details") == []
 
-        with database.engine.connect() as connection:
+        with sa.create_engine(database.url, poolclass=sa.NullPool).connect() as connection:
+            cluster.store.check_reaches(connection)  # What this finds out will not last.
             connection.exec_driver_sql(f"{select} {app}")
             connection.execute(scheduler.store.tables.triggers.select())  # It takes a snapshot.
             unseen = cluster.node(other).job(lambda: None, name="job").enqueue()
             assert scheduler.triggers.pause(unseen, connection=connection) == 1
-            connection.invalidate()
     finally:
         database.execute(f"DROP SCHEMA {app}" + " CASCADE" * (database.dialect == "postgres"))
 

@@ -158,9 +158,9 @@ class Store(Installation):
         theirs: str | None = connection.dialect.name
         ours: str | None = self.engine.dialect.name
         if theirs == ours or theirs in self.dialect.schemes:
-            if _LOCATION not in connection.info:
-                connection.info[_LOCATION] = self.runtime.database_identity(connection)
-            theirs = connection.info[_LOCATION]
+            theirs = connection.info.get(_LOCATION)
+            if theirs is None or theirs != self._location:  # It may have selected ours since.
+                theirs = connection.info[_LOCATION] = self.runtime.database_identity(connection)
             ours = theirs and self._location
         if theirs != ours:
             raise ConfigurationError(
