@@ -17,6 +17,7 @@ from quartzite.operations.names import resolve_filter
 from quartzite.rules import GroupLimits
 from quartzite.store.db.manager import TransactionManager
 from quartzite.store.queries import listings, overview
+from quartzite.store.queries.listings import Search
 from quartzite.store.queue import firings
 from quartzite.store.queue.failed_nodes import failed_nodes
 from quartzite.store.queue.manifests import read_manifests
@@ -39,6 +40,12 @@ def limits_trigger_groups(components: SchedulerComponents) -> bool:
     )
 
 
+def grouped_as_limits(components: SchedulerComponents, search: Search) -> Search:
+    """Have a filter on the execution group match what the nodes count against that group."""
+    by_group = "execution_group" in search.equal and limits_trigger_groups(components)
+    return replace(search, limit_trigger_groups=by_group)
+
+
 class Firings(Operations):
     def list(
         self,
@@ -55,8 +62,7 @@ class Firings(Operations):
         search = self._search(
             paging, None, job, trigger, instance_name=node, execution_group=execution_group
         )
-        by_group = execution_group is not None and limits_trigger_groups(self._components)
-        search = replace(search, limit_trigger_groups=by_group)
+        search = grouped_as_limits(self._components, search)
         return self._transactions.read(lambda tx: listings.firings(tx, search))
 
     def get(self, firing_id: str) -> FiringInfo | None:

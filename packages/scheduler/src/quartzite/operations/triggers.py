@@ -29,7 +29,7 @@ from quartzite.operations.base import (
 from quartzite.operations.batching import remove_matching, write_batches
 from quartzite.operations.callers import Caller, SyncCaller, awaitable, connection_of, run_for
 from quartzite.operations.cancelling import cancel_one_offs, check_cancel
-from quartzite.operations.cluster import limits_trigger_groups
+from quartzite.operations.cluster import grouped_as_limits, limits_trigger_groups
 from quartzite.operations.names import resolve_triggers
 from quartzite.rules import (
     Once,
@@ -162,8 +162,8 @@ class Triggers(GroupedOperations):
             py_queue=None if queue is None else check_queue(queue),
             execution_group=execution_group,
         )
-        by_group = execution_group is not None and limits_trigger_groups(self._components)
-        search = replace(search, due_before=_ticks(next_fire_before), limit_trigger_groups=by_group)
+        search = grouped_as_limits(self._components, search)
+        search = replace(search, due_before=_ticks(next_fire_before))
         wanted = None if state is None else choose(state, TRIGGER_STATES, "trigger state")
         settings = self._components.settings
         in_order = wanted is None and browsing.follows_the_index(search, "trigger")
@@ -197,8 +197,8 @@ class Triggers(GroupedOperations):
             py_queue=None if queue is None else check_queue(queue),
             execution_group=execution_group,
         )
-        by_group = execution_group is not None and limits_trigger_groups(self._components)
-        search = replace(search, due_before=_ticks(next_fire_before), limit_trigger_groups=by_group)
+        search = grouped_as_limits(self._components, search)
+        search = replace(search, due_before=_ticks(next_fire_before))
         wanted = None if state is None else choose(state, TRIGGER_STATES, "trigger state")
         settings = self._components.settings
         return self._transactions.read(

@@ -77,7 +77,7 @@ class Candidates:
             self._look_below(where, span, [row for _, row in in_order])
             self.seconds_below = time.monotonic() - began
             for line, row in in_order:
-                self.heads.note_in_lane(line, row)
+                self.heads.note_outside(line, row)
             from_lines = self.heads.lock(where)
             # A run may have saved the job's data just before it let go of the job.
             jobs.read(jobs.saving, again=True)

@@ -198,7 +198,8 @@ class Claiming:
             passing = type(self)(self._transactions)
             own = passing._sources
             own.lines, own.lock_waits = self._sources.lines, self._sources.lock_waits
-            own.bookmarks, passing._limits = self._sources.bookmarks, self._limits
+            own.bookmarks = self._sources.bookmarks
+            passing._limits = self._limits  # Or its first survey would take them for new ones.
             self._passing = passing
             passing.next_due(claimant)
         claim = passing._next(claimant, capacity)

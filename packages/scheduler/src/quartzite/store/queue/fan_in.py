@@ -108,7 +108,8 @@ def _discarded(tx: Transaction, wanted: Collection[Parent]) -> dict[Parent, str 
             found[parent] = None
         elif is_chosen(key):
             kept = lock_kept_parent(tx, key, due, parent.id)
-            found |= {parent: kept.failure.failure_id} if kept and kept.ordinal else {}
+            if kept and kept.ordinal:
+                found[parent] = kept.failure.failure_id
     return found
 
 

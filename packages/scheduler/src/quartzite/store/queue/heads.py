@@ -51,14 +51,14 @@ class Heads:
         self.released: list[AnyRow] = []
         """Those that go back to their lanes."""
         self._peers_heads: list[AnyRow] = []
-        self._first_in_lanes: dict[tuple[Line, int], Turn] = {}
+        self._first_outside: dict[tuple[Line, int], Turn] = {}
         """By line and rank, the earliest one-off that the claim has found outside that line."""
 
-    def note_in_lane(self, line: Line, row: AnyRow) -> None:
+    def note_outside(self, line: Line, row: AnyRow) -> None:
         """A line that keeps an order waits for an earlier one-off to join, as after a release."""
         turn = age(row)
         key = line, turn[0]
-        self._first_in_lanes[key] = min(turn, self._first_in_lanes.get(key, turn))
+        self._first_outside[key] = min(turn, self._first_outside.get(key, turn))
 
     def lock(self, where: DueFilter) -> list[AnyRow]:
         """Those of the lines that have been counted, in the order of judging."""
@@ -130,7 +130,7 @@ class Heads:
                 needs = self.jobs.lines_of(row)
                 moved = line in needs[1:] or (just_changed and line not in needs)
                 if moved and needs and (place := self.admission.places.get(needs[0])):
-                    self.note_in_lane(needs[0], row)
+                    self.note_outside(needs[0], row)
                     place.ahead = min(place.ahead, rank_of(row))
 
     def _read_ours(
@@ -211,7 +211,7 @@ class Heads:
             due = (row.next_fire_time or 0) <= self.tx.now
             if due and not fit and self._waits_for_another(line, place, row):
                 break
-            if self._first_in_lanes.get((line, row.py_rank), turn) < turn:
+            if self._first_outside.get((line, row.py_rank), turn) < turn:
                 break
             if row.ours and due:
                 fit.append(row)

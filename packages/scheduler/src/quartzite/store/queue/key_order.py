@@ -78,7 +78,7 @@ def has_suffix(key: Key) -> bool:
 
 def stem_of(key: Key) -> Key:
     """What a key shares with those that stand in for it."""
-    name = key.name.rpartition("~")[0] if has_suffix(key) else key.name
+    name = (without_suffix(key) or key).name
     return Key(f"{clip(name, 100, max_bytes=100)}~", key.group)
 
 

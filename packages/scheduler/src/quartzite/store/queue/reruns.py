@@ -187,7 +187,8 @@ class Reruns:
             # It could not have fired before an earlier recovery had ended, so that is dropped.
             stored = job_data.without_mark(trigger.job_data, job_data.FOLLOWS)
             self._changes.set(key, job_data=following(stored, [new]))
-        if kept := {key: fired.entry_id} if is_kept(trigger, fired.entry_id) else {}:
+        kept = {key: fired.entry_id} if is_kept(trigger, fired.entry_id) else {}
+        if kept:
             # Only the holder's mark tells of what has come to wait since the job was kept.
             columns["job_data"] = job_data.with_mark_of(
                 columns["job_data"], job_data.AWAITED, trigger.job_data
